@@ -1,0 +1,29 @@
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+PINNED := $(addprefix --find-links ,$(PIP_FIND_LINKS)) '$(TORCH)'
+BIN := .venv/bin
+export PDEHERD_REAL_DATA ?= $(abspath ../shared/real)
+
+.PHONY: install demo test lint installation-check
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+	DS_BUILD_OPS=0 $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode $(PINNED) --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/pdeherd pretrain recipe=herd_1d data=heat size=cpu train.steps=4000 output=runs/demo
+
+test: install
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+installation-check: install
+	.ci/installation $(PINNED)

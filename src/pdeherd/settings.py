@@ -1,0 +1,190 @@
+"""The typed settings that recipes and `key=value` overrides are checked against. docs/settings.md explains each."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import model_validator as validator
+
+from pdeherd.errors import PdeherdError
+
+Symmetry = Literal["shift", "negate", "flip", "flip_negated", "transpose", "transpose_negated"]
+Engine = Literal["single", "ddp", "zero1", "zero2", "zero3"]
+Precision = Literal["auto", "bf16", "fp32"]
+PATHS = {"path", "validation_path", "test_path"}
+Pack = Annotated[list[PositiveInt], Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class FileSettings(Section):
+    """How to read a user's file, where the file itself does not say."""
+
+    key: str | None = None
+    axes: str | None = None
+    per_environment: PositiveInt | None = None
+    periodic: bool | None = None
+    stride: PositiveInt = 1
+
+
+class DataSettings(FileSettings):
+    path: str | None = None
+    validation_path: str | None = None
+    test_path: str | None = None
+    equation: str | None = None
+    physics: dict[str, Any] = {}
+    shifted: dict[str, dict[str, Any]] = {}
+    environments: PositiveInt = 1200
+    trajectories: PositiveInt = 10
+    held_out_environments: PositiveInt = 120
+    held_out_trajectories: PositiveInt = 10
+    symmetries: list[Symmetry] = []
+    window: Annotated[int, Field(ge=2)] = 10
+    seed: NonNegativeInt = 0
+
+
+class TrainSettings(Section):
+    steps: PositiveInt = 1000
+    seconds: PositiveFloat | None = None
+    batch: PositiveInt = 8
+    accumulation: PositiveInt = 1
+    optimizer: Literal["muon", "adamw"] = "muon"
+    rate: PositiveFloat = 1e-2
+    adam_ratio: PositiveFloat = 0.3
+    weight_decay: NonNegativeFloat = 0.02
+    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.02
+    schedule: Literal["linear", "cosine"] = "linear"
+    clip: PositiveFloat = 1.0
+    precision: Precision = "auto"
+    compile: bool = True
+    checkpoint_every: PositiveInt = 1000
+    keep_checkpoints: PositiveInt = 2
+    log_every: PositiveInt = 20
+    validations: PositiveInt = 10
+
+
+class TokenizerShape(Section):
+    kind: Literal["discrete", "continuous"] = "continuous"
+    cells: PositiveInt = 16
+    width: PositiveInt = 64
+    depth: NonNegativeInt = 2
+    code_size: PositiveInt = 8
+    codes: PositiveInt = 2
+    codebook: Annotated[int, Field(ge=2, le=32000)] = 256
+
+
+class TokenizerSettings(TokenizerShape):
+    tolerance: NonNegativeFloat = 3e-4
+    commitment: NonNegativeFloat = 10.0
+    train: TrainSettings = TrainSettings()
+
+
+class ShardSettings(Section):
+    views: PositiveInt = 4
+    megabytes: PositiveFloat = 64
+    source: str | None = None
+
+
+class ModelSettings(Section):
+    objective: Literal["next_token", "next_frame", "mixture"] = "next_frame"
+    width: PositiveInt = 256
+    depth: PositiveInt = 8
+    heads: PositiveInt = 4
+    mlp_ratio: PositiveFloat = 3.0
+    init: Literal["tuned", "stock"] = "tuned"
+    components: PositiveInt = 4
+
+    @validator(mode="after")
+    def _heads_divide_the_width(self) -> "ModelSettings":
+        if self.width % (2 * self.heads) or self.width < 16 * self.heads:
+            raise ValueError(f"width {self.width} must be an even number, 16 or more, times the {self.heads} heads")
+        return self
+
+
+class PretrainSettings(TrainSettings):
+    packs: Annotated[list[Pack], Field(min_length=1)] = [[6], [5, 1], [4, 2], [3, 3], [2, 2, 2]]
+    from_start: Annotated[float, Field(ge=0, lt=1)] = 0.7
+    activation_checkpointing: bool = False
+
+
+class EvaluationSettings(Section):
+    examples: NonNegativeInt | None = None
+    history: PositiveInt = 1
+    trajectories: PositiveInt = 1200
+    ensemble_trajectories: PositiveInt = 240
+    samples: Annotated[int, Field(ge=2)] = 16
+    generated: NonNegativeInt = 0
+    sweep: bool = True
+
+
+class HubSettings(Section):
+    repo: str | None = None
+    private: bool = True
+    every: PositiveInt | None = None
+
+
+class WandbSettings(Section):
+    mode: Literal["offline", "online", "disabled"] = "offline"
+    project: str = "pdeherd"
+    entity: str | None = None
+
+
+class Settings(Section):
+    recipe: str
+    size: str
+    description: str = ""
+    engine: Engine | None = None
+    output: str | None = None
+    seed: NonNegativeInt = 0
+    data: DataSettings = DataSettings()
+    tokenizer: TokenizerSettings = TokenizerSettings()
+    shards: ShardSettings = ShardSettings()
+    model: ModelSettings = ModelSettings()
+    train: PretrainSettings = PretrainSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    hub: HubSettings = HubSettings()
+    wandb: WandbSettings = WandbSettings()
+
+    @validator(mode="after")
+    def _objective_suits_the_tokens(self) -> "Settings":
+        needed = "discrete" if self.model.objective == "next_token" else "continuous"
+        if self.tokenizer.kind != needed:
+            raise ValueError(f"model.objective={self.model.objective} needs tokenizer.kind={needed}")
+        return self
+
+
+def check_batch(settings: TrainSettings, ranks: int, prefix: str) -> None:
+    if settings.batch % (ranks * settings.accumulation):
+        raise PdeherdError(
+            f"{prefix}.batch={settings.batch} is the global batch, and does not divide among {ranks} ranks "
+            f"with {prefix}.accumulation={settings.accumulation}. "
+            f"Choose a multiple of {ranks * settings.accumulation}."
+        )
+
+
+# These change how the work is done or shown, not what is learnt: a run resumes, and a cached tokenizer is
+# reused, whatever their values.
+_HOW_TO_TRAIN = {"accumulation", "compile", "checkpoint_every", "keep_checkpoints", "log_every", "validations"}
+
+
+def learnt_by_tokenizer(settings: TokenizerSettings) -> dict[str, Any]:
+    return settings.model_dump(exclude={"train": _HOW_TO_TRAIN})
+
+
+def learnt_by_run(settings: Settings) -> dict[str, Any]:
+    return {
+        "seed": settings.seed,
+        # Files are compared by content, so they may move.
+        "data": settings.data.model_dump(exclude={*PATHS, "shifted"}),
+        "tokenizer": learnt_by_tokenizer(settings.tokenizer),
+        "shards": settings.shards.model_dump(exclude={"source"}),
+        "model": settings.model.model_dump(),
+        "train": settings.train.model_dump(exclude=_HOW_TO_TRAIN | {"activation_checkpointing"}),
+    }
+
+
+def shareable(settings: Settings) -> dict[str, Any]:
+    """The settings without what points into the author's machine or accounts."""
+    private: Any = {"output": True, "hub": True, "wandb": True, "shards": {"source"}}
+    return settings.model_dump(exclude=private | {"data": PATHS})
