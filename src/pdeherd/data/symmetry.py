@@ -1,0 +1,35 @@
+"""Views of the data under the symmetries that they declare."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+from torch import Tensor
+
+from pdeherd.data.dataset import Dataset
+from pdeherd.errors import PdeherdError
+from pdeherd.settings import Symmetry
+
+
+def check_symmetries(symmetries: Sequence[Symmetry], dataset: Dataset) -> None:
+    if "shift" in symmetries and not dataset.periodic:
+        raise PdeherdError("The shift symmetry needs a periodic domain. Set data.periodic=true, or drop the shift.")
+    is_square = len(dataset.grid) > 1 and dataset.grid[-1] == dataset.grid[-2]
+    if any(name.startswith("transpose") for name in symmetries) and not is_square:
+        raise PdeherdError(f"The transpose symmetry needs a square grid, not {dataset.grid}. Drop it.")
+
+
+def random_view(
+    values: Float[Tensor, "*lead_channel_space"], dims: int, symmetries: Sequence[Symmetry], rng: np.random.Generator
+) -> Float[Tensor, "*lead_channel_space"]:
+    """One random transform of the last `dims` axes. Equal generators give equal transforms."""
+    for symmetry in symmetries:
+        sign = -1 if "negate" in symmetry else 1
+        for axis in range(-dims, 0):
+            if symmetry == "shift":
+                values = values.roll(int(rng.integers(values.shape[axis])), axis)
+            elif symmetry.startswith("flip") and rng.integers(2):
+                values = sign * values.flip(axis)
+        if symmetry.startswith(("negate", "transpose")) and rng.integers(2):
+            values = sign * (values if symmetry == "negate" else values.mT)
+    return values

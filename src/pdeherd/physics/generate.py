@@ -1,0 +1,143 @@
+"""Datasets from the built-in equations, written piece by piece."""
+
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+
+from pdeherd.cache import cache_folder, ensure
+from pdeherd.errors import PdeherdError, unknown
+from pdeherd.files import atomic, fingerprint, read_versioned, write_versioned
+from pdeherd.overrides import check
+from pdeherd.physics.equation import Environment, Equation, Parameters
+from pdeherd.physics.sines import Advection, Burgers, Combined, Heat
+from pdeherd.physics.vorticity import Vorticity
+from pdeherd.physics.waves import Wave2d, WaveBoundary
+from pdeherd.settings import DataSettings
+from pdeherd.world import World
+
+EQUATIONS: dict[str, type[Equation]] = {
+    "advection": Advection,
+    "heat": Heat,
+    "burgers": Burgers,
+    "wave_b": WaveBoundary,
+    "combined": Combined,
+    "wave_2d": Wave2d,
+    "vorticity": Vorticity,
+}
+# Raise when a solver's results change, so that cached datasets are made again.
+SOLVER_REVISION = 1
+POINTS_PER_PIECE = {False: 1 << 18, True: 1 << 21}  # by whether the problem is 2D
+POINTS_PER_CPU_BATCH = 1 << 17  # small enough for the solver's arrays to stay in cache
+
+
+@dataclass(frozen=True)
+class GeneratedSplit:
+    """One split of a built-in dataset. Trajectory i belongs to environment i // per_environment."""
+
+    equation_name: str
+    name: str
+    equation: Equation
+    environments: int
+    per_environment: int
+    seed: int
+
+    @classmethod
+    def of(cls, data: DataSettings, name: str) -> "GeneratedSplit":
+        if data.equation not in EQUATIONS:
+            raise unknown("equation", str(data.equation), EQUATIONS)
+        equation = check(EQUATIONS[data.equation], data.physics | data.shifted.get(name, {}), "data.physics.")
+        if name == "train":
+            return cls(data.equation, name, equation, data.environments, data.trajectories, data.seed)
+        return cls(data.equation, name, equation, data.held_out_environments, data.held_out_trajectories, data.seed)
+
+    @property
+    def key(self) -> str:
+        return fingerprint(SOLVER_REVISION, {**vars(self), "equation": self.equation.model_dump()})
+
+    @property
+    def cached_at(self) -> Path:
+        return cache_folder() / "data" / f"{self.equation_name}-{self.name}-{self.key}"
+
+    def _rng(self, environment: int, stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, int(fingerprint(self.name), 16), environment, stream])
+
+    def environment(self, index: int) -> Environment:
+        return self.equation.draw_environment(self._rng(index, 0), index)
+
+    def parameters(self, rows: Sequence[int], device: torch.device) -> Parameters:
+        """The physics of each of these trajectories."""
+        drawn = [self.environment(row // self.per_environment) for row in rows]
+        return {name: _batch([environment[name] for environment in drawn], device) for name in drawn[0]}
+
+    def _start(self, row: int) -> np.ndarray:
+        environment, trajectory = divmod(row, self.per_environment)
+        return self.equation.draw_start(self._rng(environment, 1 + trajectory))
+
+    def _rows_holding(self, points: int) -> int:
+        return max(1, points // max(self.equation.points, self._start(0).size))
+
+    def solve(self, rows: range, device: torch.device) -> np.ndarray:
+        size = len(rows) if device.type == "cuda" else self._rows_holding(POINTS_PER_CPU_BATCH)
+        solved = []
+        for batch in (rows[first : first + size] for first in range(0, len(rows), size)):
+            starts = _batch([self._start(row) for row in batch], device)
+            solved.append(self.equation.solve(starts, self.parameters(batch, device)).cpu())
+        values = torch.cat(solved)
+        if not values.isfinite().all():
+            raise PdeherdError(
+                f"The {self.equation_name} solver blew up in the {self.name} split. "
+                "Raise data.physics.substeps, or narrow the ranges in data.physics."
+            )
+        return values.numpy()
+
+    def write(self, world: World, folder: Path) -> Path:
+        """Fill the folder, keeping the pieces that an interrupted call left there."""
+        rows = range(self.environments * self.per_environment)
+        size = self._rows_holding(POINTS_PER_PIECE[self._start(0).ndim == 2])
+        pieces = {f"{index:05}.h5": rows[index * size :][:size] for index in range(math.ceil(len(rows) / size))}
+
+        def missing() -> list[str]:
+            return [name for name in pieces if not (folder / name).exists()]
+
+        def write_piece(name: str) -> None:
+            buffer = io.BytesIO()  # HDF5 does not survive a full disk; a plain write does
+            with h5py.File(buffer, "w") as file:
+                file["values"] = self.solve(pieces[name], world.device)
+                file["values"].attrs.update(
+                    axes=" ".join("ntcxyz"[: file["values"].ndim]),
+                    periodic=self.equation.periodic,
+                    fields=list(self.equation.fields),
+                )
+                file["environment"] = np.array(pieces[name]) // self.per_environment
+                for parameter, values in self.parameters(pieces[name], torch.device("cpu")).items():
+                    file[f"parameters/{parameter}"] = values.numpy()
+            with atomic(folder / name) as scratch:
+                scratch.write_bytes(buffer.getbuffer())
+
+        def build() -> None:
+            description = {"key": self.key, "equation": self.equation_name, "physics": self.equation.model_dump()}
+            world.on_first_rank(
+                lambda: write_versioned(folder / "dataset.json", "dataset", description | {"pieces": list(pieces)})
+            )
+            world.share(f"Solving {self.equation_name} ({self.name})", world.on_first_rank(missing), write_piece)
+
+        def is_built() -> bool:
+            if not (folder / "dataset.json").exists():
+                if any(folder.glob("[!.]*")):
+                    raise PdeherdError(f"{folder} holds other files. Choose an empty output= folder.")
+                return False
+            if read_versioned(folder / "dataset.json", "dataset")["key"] != self.key:
+                raise PdeherdError(f"{folder} holds a dataset with other settings. Choose another output= folder.")
+            return not missing()
+
+        return ensure(world, folder, is_built, build)
+
+
+def _batch(values: Sequence[float | np.ndarray], device: torch.device) -> torch.Tensor:
+    return torch.tensor(np.array(values), dtype=torch.float32, device=device)

@@ -1,0 +1,38 @@
+"""Time stepping in Fourier space."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from jaxtyping import Complex, Float, Inexact
+from torch import Tensor
+
+Spectrum = Complex[Tensor, "trajectory *modes"]
+
+
+def wavenumbers(like: Float[Tensor, "... points"], length: float) -> Float[Tensor, " modes"]:
+    return 2 * math.pi / length * torch.arange(like.shape[-1] // 2 + 1, dtype=like.dtype, device=like.device)
+
+
+def lawson_rk4(
+    spectrum: Spectrum,
+    linear: Inexact[Tensor, "trajectory *modes"],
+    nonlinear: Callable[[Spectrum], Spectrum],
+    frame_time: float,
+    substeps: int,
+    frames: int,
+) -> Iterator[Spectrum]:
+    """Frames of v' = linear v + nonlinear(v): exact in the linear part, of fourth order in the rest."""
+    step = frame_time / substeps
+    half = torch.exp(linear * step / 2).to(spectrum.dtype)
+    yield spectrum
+    for _ in range(frames - 1):
+        for _ in range(substeps):
+            middle = half * spectrum
+            first = nonlinear(spectrum).mul_(half)
+            second = nonlinear(middle.add(first, alpha=step / 2))
+            third = nonlinear(middle.add(second, alpha=step / 2))
+            fourth = nonlinear(middle.add(third, alpha=step).mul_(half))
+            slope = first.add_(second.add_(third), alpha=2)
+            spectrum = middle.add_(slope, alpha=step / 6).mul_(half).add_(fourth, alpha=step / 6)
+        yield spectrum

@@ -1,0 +1,70 @@
+"""Decaying 2D turbulence on a periodic square of side 2 pi."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from pydantic import PositiveFloat, PositiveInt, model_validator
+from torch import Tensor
+from torch.fft import fftfreq, irfft2, rfft2, rfftfreq
+
+from pdeherd.physics.equation import Environment, Equation, Frames, Parameters, Range, Trajectories
+from pdeherd.physics.spectral import Spectrum, lawson_rk4
+
+
+class Vorticity(Equation):
+    """w_t + (u . grad) w = viscosity Laplace(w): pseudo-spectral on `solver_points`, stored as block means."""
+
+    fields: ClassVar[tuple[str, ...]] = ("vorticity",)
+
+    viscosity: Range
+    peak_wavenumber: PositiveFloat
+    solver_points: PositiveInt
+    substeps: PositiveInt
+
+    @model_validator(mode="after")
+    def _blocks_are_whole(self) -> "Vorticity":
+        if self.solver_points % self.points:
+            raise ValueError(f"solver_points ({self.solver_points}) must be a multiple of points ({self.points})")
+        return self
+
+    def draw_environment(self, rng: np.random.Generator, index: int) -> Environment:
+        return {"viscosity": rng.uniform(*self.viscosity)}
+
+    def draw_start(self, rng: np.random.Generator) -> Float[np.ndarray, "x y"]:
+        """Random phases under the spectrum E(k) = 4 / (3 sqrt(pi) k0) (k / k0)^4 exp(-(k / k0)^2)."""
+        n, peak = self.solver_points, self.peak_wavenumber
+        k = np.hypot(np.fft.fftfreq(n, 1 / n)[:, None], np.fft.rfftfreq(n, 1 / n))
+        energy = 4 / (3 * math.sqrt(math.pi) * peak) * (k / peak) ** 4 * np.exp(-((k / peak) ** 2))
+        phases = np.sign(np.fft.rfft2(rng.standard_normal((n, n))))
+        return np.fft.irfft2(phases * np.sqrt(k * energy / math.pi), norm="forward")
+
+    def start_from(self, frame: Frames) -> Float[Tensor, "trajectory x y"]:
+        """Undo the block means, which loses nothing of a start: it has no energy near the stored grid's limit."""
+        n, block = self.solver_points, self.solver_points // self.points
+        k = fftfreq(self.points, 1 / self.points, dtype=frame.dtype, device=frame.device)
+        offsets = torch.arange(block, device=frame.device)
+        averaging = torch.exp(2j * math.pi / n * k[:, None] * offsets).mean(1)
+        spectrum = torch.fft.fft2(frame[:, 0], norm="forward") / (averaging[:, None] * averaging)
+        fine = spectrum.new_zeros(len(frame), n, n)
+        fine[:, k.long()[:, None], k.long()] = spectrum
+        return torch.fft.ifft2(fine, norm="forward").real
+
+    def solve(self, start: Float[Tensor, "trajectory x y"], parameters: Parameters) -> Trajectories:
+        n = self.solver_points
+        kx, ky = fftfreq(n, 1 / n).to(start)[:, None], rfftfreq(n, 1 / n).to(start)
+        k2, kept = kx**2 + ky**2, (kx.abs() < n / 3) & (ky < n / 3)
+        to_velocity = torch.stack([1j * ky / k2.clamp(min=1), -1j * kx / k2.clamp(min=1)])[:, None]
+        shear, strain = ((kx**2 - ky**2) * kept).to(to_velocity), (kx * ky * kept).to(to_velocity)
+
+        def advection(spectrum: Spectrum) -> Spectrum:
+            # Basdevant's form takes four transforms where the plain one takes five.
+            u, v = irfft2(to_velocity * spectrum)
+            return rfft2(u * v).mul_(shear).addcmul_(strain, rfft2(v.square_().sub_(u.square_())))
+
+        linear = -parameters["viscosity"][:, None, None] * k2
+        spectra = lawson_rk4(rfft2(start), linear, advection, self.frame_time, self.substeps, self.frames)
+        blocks = [torch.nn.functional.avg_pool2d(irfft2(spectrum)[:, None], n // self.points) for spectrum in spectra]
+        return torch.stack(blocks, 1)
