@@ -1,0 +1,160 @@
+"""The one training loop."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from pdeherd.console import progress, say
+from pdeherd.errors import Interrupted, PdeherdError
+from pdeherd.settings import TrainSettings
+from pdeherd.training.checkpoints import Checkpoints, Position
+from pdeherd.training.engine import Engine, average
+from pdeherd.training.task import Metrics, Task
+from pdeherd.training.tracking import Record, Tracker
+from pdeherd.world import World
+
+VALIDATION_STEPS = 8
+Weights = dict[str, Tensor]
+
+
+def rate_at(step: int, total: int, settings: TrainSettings) -> float:
+    done = step / total
+    decay = 1 - done if settings.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
+    return settings.rate * decay * min(1.0, (step + 1) / max(1.0, settings.warmup * total))
+
+
+def start_engine(task: Task, settings: TrainSettings, world: World, moments: Weights) -> Engine:
+    engine_type = Engine
+    if world.engine.startswith("zero"):
+        from pdeherd.training.zero import ZeroEngine
+
+        engine_type = ZeroEngine
+    engine = engine_type(task, settings, world)
+    engine.optimizer.start(moments)
+    return engine
+
+
+@dataclass
+class Training:
+    label: str
+    task: Task
+    settings: TrainSettings
+    world: World
+    tracker: Tracker
+    checkpoints: Checkpoints
+    seed: int
+    after_step: Callable[[int, Engine], None] = lambda step, engine: None
+
+    def run(self) -> Weights:
+        """Train from the newest whole checkpoint to the end, and return the final weights."""
+        self.position, moments = Position(0, self.settings.steps), dict[str, Tensor]()
+        if path := self.world.on_first_rank(self.checkpoints.newest_whole):
+            self.position, weights, moments = self.checkpoints.read(path)
+            if self.position.step >= self.position.total:
+                return weights
+            self.task.load_state_dict(weights)
+            say(f"{self.label}: resuming at step {self.position.step}")
+        self.engine = start_engine(self.task, self.settings, self.world, moments)
+        self.world.on_first_rank(lambda: self.tracker.start(self.position.step))
+        try:
+            with progress(self.label) as show:
+                self._train(show)
+            return self.engine.weights()
+        except torch.OutOfMemoryError as error:
+            raise PdeherdError(
+                f"{self.label} ran out of GPU memory. Raise train.accumulation, set train.activation_checkpointing=true "
+                "or use more ranks; none of these changes the result."
+            ) from error
+        finally:
+            self.tracker.close()
+            self.checkpoints.wait()
+            self.engine.close()
+
+    def _train(self, show: Callable[..., None]) -> None:
+        position, settings = self.position, self.settings
+        self._clock, self._held_up, self._pace = time.perf_counter(), 0.0, 0.0
+        recent: list[Metrics] = []
+        logs_since_start = 0
+        show(position.step, position.total, "compiling" if settings.compile else "")
+        while position.step < position.total:
+            self._seed_step()
+            rate = rate_at(position.step, position.total, settings)
+            recent.append(self.engine.step(position.step, rate))
+            position.step += 1
+            stopping = self.world.must_stop()
+            saving = stopping or position.step % settings.checkpoint_every == 0 or position.step == position.total
+            if saving or position.step % settings.log_every == 0 or position.step == 1:
+                record = self._review(recent, rate, is_warm=logs_since_start > 1)
+                show(position.step, position.total, f"loss {record['loss']:.4f}")
+                recent, logs_since_start = [], logs_since_start + 1
+            if saving:
+                self._save()
+            if stopping or position.step == position.total:
+                self.world.on_first_rank(self.checkpoints.wait)
+            if stopping:
+                raise Interrupted(f"{self.label}: stopped by a signal, and saved at step {position.step}.")
+            self.after_step(position.step, self.engine)
+
+    def _seed_step(self) -> None:
+        """What a model draws for itself, such as revived codes, is the same on every rank and after a resume."""
+        torch.default_generator.manual_seed(seed := (self.seed << 20) + self.position.step)
+        if self.world.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def _over_ranks(self, metrics: Metrics) -> dict[str, float]:
+        each = self.world.gather({name: value.item() for name, value in metrics.items()})
+        return {name: sum(values[name] for values in each) / len(each) for name in metrics}
+
+    def _review(self, recent: list[Metrics], rate: float, is_warm: bool) -> Record:
+        """Check the steps since the last review, log them, and validate if it is time."""
+        position, settings = self.position, self.settings
+        record: Record = {"step": position.step, **self._over_ranks(average(recent)), "rate": rate}
+        if position.first_loss is None:
+            position.first_loss = record["loss"]
+        if not record["loss"] <= position.first_loss + 3 * abs(position.first_loss) + 1:
+            raise self._diverged(f"the loss went from {position.first_loss:.3g} to {record['loss']:.3g}")
+        before, after = (
+            step * settings.validations // position.total for step in (position.step - len(recent), position.step)
+        )
+        if after > before:
+            validation = self._over_ranks(self.engine.validate(VALIDATION_STEPS))
+            record |= {f"validation_{name}": value for name, value in validation.items()}
+        now = time.perf_counter()
+        elapsed, self._clock = self.world.gather(now - self._clock)[0], now
+        position.seconds += elapsed
+        if settings.seconds and is_warm and position.step < position.total:
+            self._fit_to_budget(settings.seconds, elapsed / len(recent))
+        record |= {"seconds": round(position.seconds, 3), "checkpoint_seconds": round(self._held_up, 4)}
+        record |= {"engine": type(self.engine.module).__name__, "world_size": self.world.size}
+        self.world.on_first_rank(lambda: self._log(record))
+        return record
+
+    def _log(self, record: Record) -> None:
+        self.checkpoints.raise_if_failed()
+        self.tracker.log(record)
+
+    def _fit_to_budget(self, budget: float, seconds_per_step: float) -> None:
+        self._pace = 0.9 * (self._pace or seconds_per_step) + 0.1 * seconds_per_step
+        self.position.total = self.position.step + max(1, int((budget - self.position.seconds) / self._pace))
+
+    def _save(self) -> None:
+        began = time.perf_counter()
+        weights, moments = self.engine.weights(), self.engine.optimizer.moments()
+        if not all(tensor.sum().isfinite() for tensor in weights.values()):
+            raise self._diverged("some weights are NaN or infinite")
+        self.world.on_first_rank(lambda: self.checkpoints.save(self.position, weights, moments))
+        self._held_up += time.perf_counter() - began
+
+    def _diverged(self, cause: str) -> PdeherdError:
+        self.checkpoints.wait()
+        good: list[Path] = self.checkpoints.saved()
+        kept = f"The last good checkpoint is {good[-1]}." if good else "No checkpoint was written."
+        return PdeherdError(
+            f"{self.label} diverged by step {self.position.step}: {cause}. {kept} "
+            f"Start a new run with a rate below {self.settings.rate:g}."
+        )

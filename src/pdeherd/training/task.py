@@ -1,0 +1,34 @@
+"""What the training loop needs from a stage."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal
+
+from jaxtyping import Float
+from torch import Tensor, nn
+
+Split = Literal["train", "validation"]
+# Tensors have one row per sample. Any other value must be hashable, and selects a static shape.
+Batch = dict[str, Any]
+Metrics = dict[str, Float[Tensor, ""]]
+
+
+class Task(nn.Module, ABC):
+    """A model with its batches and its loss."""
+
+    # Whether a step has static shapes and never waits for the device, so that a CUDA graph can hold it.
+    capturable = True
+
+    @abstractmethod
+    def batch(self, split: Split, step: int, rows: range) -> Batch:
+        """Some rows of a step's global batch. They depend on nothing else, which makes resume exact."""
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Metrics:
+        """Means over the rows. The one named `loss` is minimised."""
+
+    @abstractmethod
+    def blocks(self) -> list[nn.Module]:
+        """The repeated hidden blocks: Muon updates their matrices, and ZeRO-3 gathers them one at a time."""
+
+    def compile_blocks(self) -> None:
+        """Switch to compiled code, where that repays its start-up."""
