@@ -1,0 +1,156 @@
+"""The cached stages before pretraining. Each builds whatever is missing before it."""
+
+import shutil
+import time
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from pdeherd.cache import cache_folder, ensure
+from pdeherd.console import say
+from pdeherd.data.shard_writer import ShardWriter, index_path, token_dtype
+from pdeherd.data.shards import ShardSet
+from pdeherd.data.splits import MAIN_SPLITS, Splits
+from pdeherd.data.symmetry import check_symmetries
+from pdeherd.files import (
+    FORMAT_VERSIONS,
+    atomic,
+    checksum,
+    fingerprint,
+    read_versioned,
+    remove,
+    write_text,
+    write_versioned,
+)
+from pdeherd.hub import PLACEHOLDER
+from pdeherd.settings import PATHS, Settings, check_batch, learnt_by_tokenizer
+from pdeherd.templating import render
+from pdeherd.tokenizers.task import TokenizerTask, initial_tokenizer, reconstruction_report, sample_frames
+from pdeherd.tokenizers.tokenizer import Tokenizer, tokenizer_report
+from pdeherd.training.checkpoints import Checkpoints
+from pdeherd.training.loop import Training
+from pdeherd.training.task import Split
+from pdeherd.training.tracking import Tracker
+from pdeherd.world import World
+
+SAMPLED_NUMBERS: dict[Split, int] = {"train": 1 << 25, "validation": 1 << 21}
+
+
+class Stages:
+    def __init__(self, settings: Settings, world: World) -> None:
+        self.settings, self.world = settings, world
+
+    @cached_property
+    def splits(self) -> Splits:
+        return Splits(self.settings.data, self.world)
+
+    @cached_property
+    def tokenizer_run(self) -> Path:
+        """The tokenizer's training folder. The finished tokenizer is its `tokenizer` subfolder."""
+        settings = self.settings
+        inputs = self.splits.key, settings.data.symmetries, learnt_by_tokenizer(settings.tokenizer), settings.seed
+        folder = cache_folder() / "tokenizers" / fingerprint(FORMAT_VERSIONS["tokenizer"], inputs)
+        ensure(self.world, folder, (folder / "tokenizer").exists, lambda: self._train_tokenizer(folder))
+        report = tokenizer_report(folder / "tokenizer")
+        use = f", {report['codebook_use']:.0%} of the codebook in use" if "codebook_use" in report else ""
+        say(f"Tokenizer: reconstruction error {report['relative_l2']:.2g}{use} ({folder / 'tokenizer'})")
+        return folder
+
+    def _train_tokenizer(self, folder: Path) -> None:
+        settings, world = self.settings, self.world
+        check_batch(settings.tokenizer.train, world.size, "tokenizer.train")
+        datasets = {split: self.splits[split] for split in SAMPLED_NUMBERS}
+        say(f"Data: {datasets['train']}")
+        check_symmetries(settings.data.symmetries, datasets["train"])
+        samples = {
+            split: sample_frames(datasets[split], size, settings.seed) for split, size in SAMPLED_NUMBERS.items()
+        }
+
+        def untrained() -> TokenizerTask:
+            torch.manual_seed(settings.seed)
+            tokenizer = initial_tokenizer(datasets["train"], samples["train"], settings.tokenizer)
+            return TokenizerTask(tokenizer, samples, settings.tokenizer, settings.data.symmetries, settings.seed)
+
+        train, began = settings.tokenizer.train, time.perf_counter()
+        tracker = Tracker(folder, settings.wandb, settings.tokenizer.model_dump())
+        checkpoints = Checkpoints(folder / "checkpoints", train.keep_checkpoints, folder.name)
+        weights = Training("Tokenizer", untrained(), train, world, tracker, checkpoints, settings.seed).run()
+
+        def publish() -> None:
+            task = untrained()
+            task.load_state_dict(weights)
+            report = reconstruction_report(task.tokenizer.to(world.device).eval(), samples["validation"])
+            with atomic(folder / "tokenizer") as scratch:
+                task.tokenizer.save(scratch, report)
+            remove(folder / "checkpoints")
+
+        world.on_first_rank(publish)
+        say(f"Tokenizer: trained in {time.perf_counter() - began:.0f} s")
+
+    @cached_property
+    def shards(self) -> ShardSet:
+        settings = self.settings
+        if settings.shards.source:
+            from pdeherd.data.remote import open_source
+
+            return open_source(settings.shards.source, self.world)
+        tokenizer = self.tokenizer_run / "tokenizer"
+        inputs = self.splits.key, checksum(tokenizer / "weights.safetensors"), settings.data.symmetries, settings.seed
+        key = fingerprint(FORMAT_VERSIONS["shards"], inputs, settings.shards.model_dump())
+        folder = cache_folder() / "shards" / key
+
+        def is_built() -> bool:
+            if not (folder / "manifest.json").exists():
+                return False
+            splits = read_versioned(folder / "manifest.json", "shards")["splits"]
+            return all(_has_shard(folder, entry["name"]) for split in splits.values() for entry in split["shards"])
+
+        return ShardSet(ensure(self.world, folder, is_built, lambda: self._write_shards(folder, tokenizer)))
+
+    def _write_shards(self, folder: Path, tokenizer_folder: Path) -> None:
+        settings, world = self.settings, self.world
+        tokenizer = Tokenizer.load(tokenizer_folder).to(world.device)
+        described: dict[str, Any] = {}
+        datasets = {split: self.splits[split] for split in MAIN_SPLITS}
+        for split in MAIN_SPLITS:
+            symmetries = settings.data.symmetries
+            views = settings.shards.views if split == "train" and symmetries else 1
+            megabytes = settings.shards.megabytes
+            writer = ShardWriter(split, datasets[split], tokenizer, symmetries, views, megabytes, settings.seed)
+
+            def write(name: str, writer: ShardWriter = writer) -> dict[str, Any]:
+                if not _has_shard(folder, name):
+                    writer.write(folder, name)
+                return writer.describe(folder, name)
+
+            described[split] = {"views": views, "shards": world.share(f"Sharding {split}", list(writer.shards), write)}
+
+        def publish() -> None:
+            if not (folder / "tokenizer").exists():
+                with atomic(folder / "tokenizer") as scratch:
+                    shutil.copytree(tokenizer_folder, scratch)
+            manifest = {
+                "data": datasets["train"].name,
+                "data_key": self.splits.key,
+                "settings": {
+                    "data": settings.data.model_dump(exclude={*PATHS, "window"}),
+                    "tokenizer": learnt_by_tokenizer(settings.tokenizer),
+                },
+                "dtype": token_dtype(tokenizer),
+                "frame_shape": [tokenizer.tokens.cell_count, tokenizer.tokens.code],
+                "tokenizer_sha256": checksum(tokenizer_folder / "weights.safetensors"),
+                "splits": described,
+            }
+            listing = yaml.safe_dump(manifest["settings"], default_flow_style=None)
+            facts = {"manifest": manifest, "report": tokenizer_report(tokenizer_folder), "listing": listing}
+            write_text(folder / "README.md", render("shards_card.md", source=PLACEHOLDER, settings=settings, **facts))
+            write_versioned(folder / "manifest.json", "shards", manifest)
+
+        world.on_first_rank(publish)
+
+
+def _has_shard(folder: Path, name: str) -> bool:
+    return (folder / name).exists() and index_path(folder, name).exists()
