@@ -1,0 +1,178 @@
+"""The backbone: transformers' Llama over packed rows, and what an objective must add to it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float, Int, Shaped
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers import AttentionInterface, LlamaConfig, LlamaModel
+from transformers.models.llama.modeling_llama import LlamaDecoderLayer
+
+from pdeherd.acceleration import compiled, products_in
+from pdeherd.backbone.attention import Attention, Heads, best_attention
+from pdeherd.backbone.layout import BOS, EOS, MARKERS, Layout, Sequences, axis_angles, lay_out
+from pdeherd.settings import ModelSettings
+from pdeherd.tokenizers.tokenizer import FrameTokens
+from pdeherd.training.task import Metrics
+
+Hidden = Float[Tensor, "row position width"]
+Trajectories = Shaped[Tensor, "row trajectory time cell code"]
+# A unit is what one pass of the model produces: a whole frame, or a single token.
+Units = Shaped[Tensor, "*lead unit token code"]
+Unit = Shaped[Tensor, "row token code"]
+Rotary = tuple[Float[Tensor, "1 position size"], Float[Tensor, "1 position size"]]
+NORMALISED_GAIN = 1.6  # sharpens attention, as normalised queries and keys cannot grow
+
+
+@dataclass(frozen=True)
+class Row:
+    """Everything static about a packed row."""
+
+    layout: Layout
+    rotary: Rotary
+    attention: Attention
+    dtype: torch.dtype
+
+
+def _attend(
+    module: nn.Module, query: Heads, key: Heads, value: Heads, mask: None, *, scaling: float, **extra: Any
+) -> tuple[Float[Tensor, "row position head size"], None]:
+    if extra["normalised"]:
+        query, key = (F.rms_norm(heads.float(), heads.shape[-1:], eps=1e-6) for heads in (query, key))
+        scaling *= NORMALISED_GAIN
+    return extra["packed"](query.to(value.dtype), key.to(value.dtype), value, scaling).transpose(1, 2), None
+
+
+AttentionInterface.register("pdeherd", _attend)
+
+
+def _run_layer(layer: nn.Module, hidden: Hidden, rotary: Rotary, attention: Attention, normalised: bool) -> Hidden:
+    return layer(hidden, position_embeddings=rotary, packed=attention, normalised=normalised)
+
+
+class Backbone(nn.Module, ABC):
+    """A subclass is an objective: how units enter the Llama, how they are scored, and how one is drawn."""
+
+    whole_frames: ClassVar[bool] = False
+    # Normalised queries and keys, and rotary positions by axis: better, but no longer a stock Llama.
+    is_stock: ClassVar[bool] = False
+    # Tried on the validation split after training.
+    temperatures: ClassVar[tuple[float, ...]] = (0.25, 0.5, 0.75, 1.0)
+
+    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context: int) -> None:
+        super().__init__()
+        self.settings, self.tokens, self.context = settings, tokens, context
+        self.first_marker = tokens.codebook or 0
+        self.per_cell = tokens.code if tokens.codebook else 1
+        self.units_per_frame = 1 if self.whole_frames else tokens.cell_count * self.per_cell
+        self.model = LlamaModel(self.llama_config(attn_implementation="pdeherd"))
+        self.run_layer: Callable[..., Hidden] = _run_layer
+        self.recomputes_activations = False
+        if settings.init == "tuned":
+            nn.init.normal_(self.model.embed_tokens.weight, std=0.5)
+            for name, weight in self.model.layers.named_parameters():
+                if name.endswith(("o_proj.weight", "down_proj.weight")):
+                    nn.init.zeros_(weight)
+                elif weight.ndim > 1:
+                    nn.init.normal_(weight, std=settings.width**-0.5)
+
+    def llama_config(self, **options: Any) -> LlamaConfig:
+        return LlamaConfig(
+            vocab_size=self.first_marker + MARKERS,
+            hidden_size=self.settings.width,
+            intermediate_size=round(self.settings.mlp_ratio * self.settings.width),
+            num_hidden_layers=self.settings.depth,
+            num_attention_heads=self.settings.heads,
+            max_position_embeddings=self.context,
+            bos_token_id=self.first_marker + BOS,
+            eos_token_id=self.first_marker + EOS,
+            **options,
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.norm.weight.device
+
+    @property
+    def layers(self) -> list[LlamaDecoderLayer]:
+        return list(self.model.layers)  # type: ignore[arg-type]
+
+    def compile_layers(self) -> None:
+        """All layers share one compiled function, so the depth adds nothing to the start-up."""
+        self.run_layer = compiled(_run_layer, self.device)
+
+    def lay_out(self, sequences: Sequences, length: int = 0) -> tuple[Layout, Rotary]:
+        layout = lay_out(sequences, self.tokens.cell_count, self.per_cell, self.whole_frames, length)
+        if self.is_stock:
+            angles = layout.offset[:, None] * self.model.rotary_emb.inv_freq.cpu()
+        else:
+            angles = axis_angles(layout, self.tokens, self.settings.width // self.settings.heads // 2)
+        angles = angles.repeat(1, 1, 2).to(self.device)
+        return layout.to(self.device), (angles.cos(), angles.sin())
+
+    def row(self, sequences: Sequences, length: int, rows: int, dtype: torch.dtype, compile: bool = False) -> Row:
+        layout, rotary = self.lay_out(sequences, length)
+        return Row(layout, rotary, best_attention(layout, rows, self.whole_frames, dtype, compile), dtype)
+
+    def to_units(self, tokens: Shaped[Tensor, "*lead time cell code"]) -> Units:
+        """A trajectory's units, after one frame of zeros that stands for the time before it."""
+        padded = F.pad(tokens, (0, 0, 0, 0, 1, 0))
+        if self.whole_frames:
+            return padded
+        return padded.reshape(*tokens.shape[:-3], -1, 1, self.tokens.code // self.per_cell)
+
+    def embed_trajectories(self, tokens: Trajectories) -> Float[Tensor, "row token width"]:
+        units = self.to_units(tokens)
+        return self.embed(units, torch.arange(units.shape[2] - self.units_per_frame, device=units.device)).flatten(1, 3)
+
+    def with_markers(self, content: Float[Tensor, "row token width"], source: Int[Tensor, " position"]) -> Hidden:
+        markers = self.model.embed_tokens.weight[self.first_marker :].expand(len(content), -1, -1)
+        return torch.cat([markers, content], 1).index_select(1, source)
+
+    def read(self, tokens: Trajectories, row: Row) -> Hidden:
+        """The last layer's output at every position of the rows."""
+        hidden = self.with_markers(self.embed_trajectories(tokens), row.layout.source)
+        run = self.run_layer if self.training else _run_layer
+        if self.recomputes_activations and self.training:
+            run = partial(checkpoint, run, use_reentrant=False, preserve_rng_state=False)
+        with products_in(row.dtype, hidden.device):
+            for layer in self.layers:
+                hidden = run(layer, hidden, row.rotary, row.attention, not self.is_stock)
+        return hidden
+
+    def noise_shape(self, trajectories: int, window: int) -> tuple[int, ...]:
+        """The standard normal numbers that `loss` needs for one row."""
+        return (0,)
+
+    @abstractmethod
+    def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new token width"]:
+        """Embed all but the first frame's worth of units. `index` counts them from their trajectory's start."""
+
+    @abstractmethod
+    def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
+        """Means over the rows, each row counting alike, so that dividing a batch changes nothing."""
+
+    @property
+    @abstractmethod
+    def noise_per_unit(self) -> int: ...
+
+    @abstractmethod
+    def draw(
+        self,
+        hidden: Float[Tensor, "row token width"],
+        frame_before: Unit,
+        noise: Float[Tensor, "row noise"],
+        temperature: Float[Tensor, "row 1 1"],
+    ) -> Unit:
+        """The next unit, from the output at the last one. At temperature zero it is the central guess."""
+
+
+def row_mean(values: Float[Tensor, "row *rest"], weights: Tensor) -> Float[Tensor, ""]:
+    weights = weights.expand_as(values).flatten(1)
+    return ((values.flatten(1) * weights).sum(1) / weights.sum(1)).mean()

@@ -1,0 +1,114 @@
+"""Cached decoding of one window, on buffers that never move, so that a CUDA graph can replay it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from jaxtyping import Float, Shaped
+from torch import Tensor
+
+from pdeherd.acceleration import Replayed, compiled
+from pdeherd.backbone.llama import Backbone, Trajectories
+from pdeherd.inference.decoder import Decoder
+
+Frames = Shaped[Tensor, "case time cell code"]
+
+
+@dataclass(frozen=True)
+class PromptShape:
+    cases: int
+    draws: int
+    examples: int
+    example_frames: int
+    known_frames: int
+    new_frames: int
+
+
+class Session:
+    """Reads each case's prompt once, and continues it `draws` times in one batch."""
+
+    def __init__(self, backbone: Backbone, decoder: Decoder, shape: PromptShape, compile: bool) -> None:
+        self.backbone, self.decoder, self.shape = backbone, decoder, shape
+        tokens, device, self.lag = backbone.tokens, backbone.device, backbone.units_per_frame
+        frames, rows = shape.known_frames + shape.new_frames, shape.cases * shape.draws
+        self.layout, self.rotary = backbone.lay_out(((shape.example_frames,) * shape.examples + (frames,),))
+        frame_length = tokens.cell_count * backbone.per_cell
+        self.unit_length = frame_length // self.lag
+        self.query_start = len(self.layout) - 2 - frames * frame_length
+        self.prompt_length = self.query_start + shape.known_frames * frame_length
+        self.keys = torch.arange(len(self.layout), device=device)
+
+        dtype = torch.long if tokens.codebook else torch.float32
+        frame_shape = tokens.cell_count, tokens.code
+        examples_shape = shape.cases, shape.examples, shape.example_frames, *frame_shape
+        self.examples = torch.zeros(examples_shape, dtype=dtype, device=device)
+        self.history = self.examples.new_zeros(shape.cases, shape.known_frames, *frame_shape)
+        self.units = backbone.to_units(self.examples.new_zeros(rows, frames, *frame_shape))
+        self.noise = torch.zeros(rows, shape.new_frames * self.lag, backbone.noise_per_unit, device=device)
+        self.temperature = torch.zeros(rows, 1, 1, device=device)
+        self.drawn = torch.zeros(1, dtype=torch.long, device=device)
+        self.caches = decoder.new_caches(rows, len(self.layout))
+
+        self.is_static = compile or device.type == "cuda"
+        self.begin: Callable[[], Any] = self._begin
+        self.advance: Callable[[], Any] = compiled(self._advance, device) if compile else self._advance
+        if device.type == "cuda":
+            self.begin, self.advance = Replayed(self.begin), Replayed(self.advance)
+
+    @torch.no_grad()
+    def run(
+        self,
+        examples: Trajectories,
+        history: Frames,
+        noise: Float[Tensor, "row unit noise"],
+        temperatures: Float[Tensor, " row"],
+    ) -> Shaped[Tensor, "case draw time cell code"]:
+        shape = self.shape
+        self.examples.copy_(examples)
+        self.history.copy_(history)
+        self.noise.copy_(noise)
+        self.temperature.copy_(temperatures[:, None, None])
+        self.begin()
+        for _ in range(shape.new_frames * self.lag - 1):
+            self.advance()
+        new = self.units[:, (1 + shape.known_frames) * self.lag :]
+        return new.reshape(shape.cases, shape.draws, shape.new_frames, *history.shape[2:]).clone()
+
+    def _begin(self) -> None:
+        backbone, shape, length = self.backbone, self.shape, self.prompt_length
+        known = [part for part in (self.examples, self.history[:, None]) if part.numel()]
+        content = [backbone.embed_trajectories(part) for part in known]
+        nothing = self.noise.new_zeros(shape.cases, 0, backbone.settings.width)
+        hidden = backbone.with_markers(torch.cat([nothing, *content], 1), self.layout.source[:length])
+        visible = self.keys[:length] < self.layout.end_visible[:length, None]
+        shared = self.decoder.new_caches(shape.cases, length)
+        cos, sin = (part[:, :length] for part in self.rotary)
+        hidden = self.decoder(hidden, (cos, sin), shared, self.keys[:length], visible)
+        for cache, prompt in zip(self.caches, shared, strict=True):
+            cache.unflatten(1, (shape.cases, -1))[..., :length, :] = prompt[:, :, None]
+        known_units = backbone.to_units(self.history)
+        self.units.unflatten(0, (shape.cases, -1))[:, :, : known_units.shape[1]] = known_units[:, None]
+        self.drawn.zero_()
+        self._draw(hidden[:, -self.unit_length :].repeat_interleave(shape.draws, 0))
+
+    def _advance(self) -> None:
+        """Read the unit drawn last, and draw the next."""
+        last = self.drawn + (self.shape.known_frames * self.lag - 1)
+        hidden = self.backbone.embed(self.units.index_select(1, last + self.keys[: self.lag + 1]), last)[:, 0]
+        positions = last * self.unit_length + self.keys[self.query_start : self.query_start + self.unit_length]
+        cos, sin = (part.index_select(1, positions) for part in self.rotary)
+        if self.is_static:
+            hidden = self.decoder(hidden, (cos, sin), self.caches, positions, self.keys <= positions[-1:, None])
+        else:
+            filled = int(positions[-1]) + 1
+            caches = [cache[:, :, :, :filled] for cache in self.caches]
+            hidden = self.decoder(hidden, (cos, sin), caches, positions, None)
+        self._draw(hidden)
+
+    def _draw(self, hidden: Float[Tensor, "row token width"]) -> None:
+        index = self.drawn + self.shape.known_frames * self.lag
+        frame_before, noise = self.units.index_select(1, index)[:, 0], self.noise.index_select(1, self.drawn)[:, 0]
+        unit = self.backbone.draw(hidden, frame_before, noise, self.temperature)
+        self.units.index_copy_(1, index + self.lag, unit[:, None])
+        self.drawn += 1
