@@ -1,0 +1,3 @@
+from pdeherd.cli import main
+
+main()

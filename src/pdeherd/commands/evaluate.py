@@ -1,0 +1,67 @@
+"""`pdeherd evaluate`."""
+
+from itertools import count
+from pathlib import Path
+
+from pdeherd.acceleration import keep_freed_memory
+from pdeherd.compose import compose
+from pdeherd.data.splits import Splits
+from pdeherd.errors import PdeherdError, unknown
+from pdeherd.evaluation.protocol import Evaluator
+from pdeherd.evaluation.report import Report
+from pdeherd.files import read_versioned, require_absent
+from pdeherd.inference.storage import DESCRIPTION, load, model_folder
+from pdeherd.overrides import apply, check, keys_of
+from pdeherd.run_folder import settings_of
+from pdeherd.settings import PATHS, Settings, shareable
+from pdeherd.world import launched
+
+OWN_KEYS = ("model", "revision", "output", "data")
+
+
+def evaluate(overrides: dict[str, str]) -> None:
+    """On the model's own test split, on another built-in dataset, or on every trajectory of `data.path`."""
+    source, revision, output = (overrides.pop(key, None) for key in ("model", "revision", "output"))
+    if source is None and output is not None and (Path(output) / "model").is_dir():
+        source, output = output, None
+    if source is None:
+        raise PdeherdError("Name the model with model=FOLDER or model=org/name.")
+    folder = model_folder(source, revision)
+    run = folder.parent if folder.name == "model" and (folder.parent / "config.yaml").exists() else None
+    settings = _settings(folder, run, overrides)
+    keep_freed_memory()
+    with launched() as world:
+        target = world.on_first_rank(lambda: _target(output, run))
+        model = load(folder, device=world.device, precision=settings.train.precision, compile=False)
+        splits = Splits(settings.data, world)
+        report = Report.measure(Evaluator(model, settings.evaluation, world), splits)
+        title = f"{settings.recipe} on {report.figures['data']}"
+        world.on_first_rank(lambda: report.write(target, title, shareable(settings)))
+
+
+def _settings(folder: Path, run: Path | None, overrides: dict[str, str]) -> Settings:
+    valid = [key for key in keys_of(Settings) if key.startswith(("data.", "evaluation."))]
+    for key in overrides:
+        if key != "data" and not key.startswith(("data.", "evaluation.")):
+            raise unknown("key", key, [*OWN_KEYS, *valid])
+    trained = check(Settings, read_versioned(folder / DESCRIPTION, "model")["recipe"])
+    base = trained.model_dump()
+    if run:  # a model does not say where its files were
+        base["data"] |= settings_of(run).data.model_dump(include=PATHS)
+    if "data" in overrides:
+        base["data"] = compose({"size": trained.size, "data": overrides.pop("data")}).data.model_dump()
+    if path := overrides.get("data.path", overrides.get("data.test_path")):
+        # Named for evaluation, a file is all test data.
+        parts = Path(path).expanduser() / "train"
+        paths = {"path": path} | dict.fromkeys(("validation_path", "test_path"), None if parts.is_dir() else path)
+        base["data"] = (base["data"] if trained.data.equation is None else {}) | paths
+    return apply(Settings, base, overrides)
+
+
+def _target(output: str | None, run: Path | None) -> Path:
+    if output is None:
+        parent = (run or Path("runs")) / "evaluations"
+        return next(parent / str(number) for number in count(1) if not (parent / str(number)).exists())
+    for name in ("evaluation.json", "report.html"):
+        require_absent(Path(output).expanduser() / name)
+    return Path(output).expanduser()

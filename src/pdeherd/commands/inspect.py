@@ -1,0 +1,31 @@
+"""`pdeherd inspect`."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pdeherd.compose import compose
+from pdeherd.data.readers import read_dataset
+from pdeherd.data.splits import Splits
+from pdeherd.evaluation.plots import save_figure, trajectory_figure
+from pdeherd.files import require_absent
+from pdeherd.world import World
+
+INSPECTED_TRAJECTORIES = 32
+
+
+def inspect(overrides: dict[str, str]) -> None:
+    settings = compose(overrides)
+    path = settings.data.path
+    is_one_set = path and not (Path(path).expanduser() / "train").is_dir()
+    dataset = read_dataset(Path(str(path)), settings.data) if is_one_set else Splits(settings.data, World())["test"]
+    print(dataset)
+    rows = np.unique(np.linspace(0, len(dataset) - 1, INSPECTED_TRAJECTORIES).astype(int))
+    values = np.concatenate([dataset[row].values for row in rows])
+    for channel, name in enumerate(dataset.fields):
+        field = values[:, channel]
+        print(f"  {name}: from {field.min():.4g} to {field.max():.4g}, mean {field.mean():.4g} in {len(rows)} of them")
+    if settings.output:
+        require_absent(picture := Path(settings.output).expanduser())
+        save_figure(trajectory_figure(dataset[0].values, dataset.fields), picture)
+        print(f"The first trajectory is drawn in {picture}")

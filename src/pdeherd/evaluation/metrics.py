@@ -1,0 +1,50 @@
+"""Accuracy and calibration of forecasts."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+Ensemble = Float[Tensor, "case sample *rest"]
+Truth = Float[Tensor, "case *rest"]
+LEVELS = torch.linspace(0, 1, 100, dtype=torch.float64)
+
+
+def relative_l2(guess: Tensor, truth: Tensor, lead: int = 1, floor: float = 1e-300) -> Float[Tensor, "*lead"]:
+    """|guess - truth| / |truth| over all but the first `lead` axes, in float64 so that any units will do."""
+    error, size = (part.flatten(lead).double().norm(dim=-1) for part in (guess - truth, truth))
+    return (error / size.clamp(min=floor)).float()
+
+
+def crps(samples: Ensemble, truth: Truth) -> Truth:
+    """The continuous ranked probability score of each point, without bias from the ensemble's size."""
+    count = samples.shape[1]
+    ranks = 2 * torch.arange(count, dtype=samples.dtype) - count + 1
+    spread = (samples - truth[:, None]).movedim(1, -1).sort().values @ ranks / (count * (count - 1))
+    return (samples - truth[:, None]).abs().mean(1) - spread
+
+
+def calibration_sums(samples: Ensemble, truth: Truth) -> dict[str, Tensor]:
+    """Sums over points, which add across batches and ranks."""
+    samples, truth = samples.double(), truth.double()
+    miss, deviation = (samples.mean(1) - truth).abs(), samples.std(1)
+    # The level of the narrowest central Gaussian interval that holds the truth.
+    needed = torch.erf((miss / deviation).nan_to_num(0.0) / 2**0.5)
+    return {
+        "points": torch.tensor(truth.numel()),
+        "crps": crps(samples, truth).sum(),
+        "variance": deviation.square().sum(),
+        "squared_error": miss.square().sum(),
+        "within_three": (miss <= 3 * deviation).sum(),
+        "within_level": torch.bucketize(needed.flatten(), LEVELS).bincount(minlength=len(LEVELS)).cumsum(0),
+    }
+
+
+def calibration(parts: list[dict[str, Tensor]]) -> dict[str, float]:
+    total = {name: torch.stack([part[name] for part in parts]).sum(0).double() for name in parts[0]}
+    figures = {
+        "crps": total["crps"] / total["points"],
+        "rmsce": (total["within_level"] / total["points"] - LEVELS).square().mean().sqrt(),
+        "spread_over_error": (total["variance"] / total["squared_error"].clamp(min=1e-300)).sqrt(),
+        "coverage_3_sigma": total["within_three"] / total["points"],
+    }
+    return {name: value.item() for name, value in figures.items()}
