@@ -1,0 +1,14 @@
+"""What a figure was measured on."""
+
+import platform
+
+import torch
+
+from pdeherd.acceleration import default_device, product_dtype
+
+
+def describe() -> str:
+    device = default_device()
+    processor = f"{torch.get_num_threads()} {platform.machine()} threads ({torch.backends.cpu.get_cpu_capability()})"
+    hardware = torch.cuda.get_device_name() if device.type == "cuda" else processor
+    return f"{hardware}, {product_dtype('auto', device)} products, torch {torch.__version__}"

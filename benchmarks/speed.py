@@ -1,0 +1,220 @@
+"""Time training, decoding and forecasting beside the stock transformers Llama, at Zebra's published sizes.
+
+Each row's peer is the fastest of several stock configurations, with the same parameters and the same number of
+tokens. Contenders take turns, and each is credited with its best round.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from machine import describe
+from transformers import CompileConfig, LlamaForCausalLM
+
+from pdeherd.acceleration import default_device, keep_freed_memory, product_dtype
+from pdeherd.backbone.layout import row_length
+from pdeherd.backbone.objectives import OBJECTIVES
+from pdeherd.backbone.task import PretrainTask, sequences_of
+from pdeherd.compose import compose
+from pdeherd.files import write_text
+from pdeherd.inference.decoder import Decoder
+from pdeherd.inference.forecaster import Forecaster, Sampling
+from pdeherd.inference.session import PromptShape, Session
+from pdeherd.settings import Settings
+from pdeherd.tokenizers.tokenizer import FrameFormat, Tokenizer
+from pdeherd.training.loop import start_engine
+from pdeherd.world import World
+
+DEVICE = default_device()
+ON_GPU = DEVICE.type == "cuda"
+WINDOW = 10
+Work = Callable[[], Any]
+
+
+def race(contenders: dict[str, Work], rounds: int, calls: int = 1, warm_up: int = 1) -> dict[str, float]:
+    """The best seconds per call of each."""
+
+    def timed(work: Work, count: int) -> float:
+        began = time.perf_counter()
+        for _ in range(count):
+            work()
+        if ON_GPU:
+            torch.cuda.synchronize()
+        return (time.perf_counter() - began) / max(1, count)
+
+    for work in contenders.values():
+        timed(work, warm_up)
+    laps = [{name: timed(work, calls) for name, work in contenders.items()} for _ in range(rounds)]
+    return {name: min(lap[name] for lap in laps) for name in contenders}
+
+
+def untrained(settings: Settings) -> Forecaster:
+    grid = (256,) if settings.recipe.endswith("1d") else (64, 64)
+    shape = settings.tokenizer
+    if shape.kind == "continuous":
+        shape = shape.model_copy(
+            update={"code_size": min(shape.code_size, int(np.prod(grid)) // shape.cells ** len(grid))}
+        )
+    with torch.device(DEVICE):
+        tokenizer = Tokenizer(FrameFormat(("u",), grid, True), shape)
+        backbone = OBJECTIVES[settings.model.objective](settings.model, tokenizer.tokens, 8192)
+    return Forecaster(tokenizer, backbone.to(DEVICE), WINDOW, 1, Sampling())
+
+
+@dataclass
+class RandomTokens:
+    """Stands in for the shards, whose speed benchmarks/scaling.py measures."""
+
+    packs: list[tuple[int, ...]]
+    tokens: np.ndarray
+    window: int = WINDOW
+    seed: int = 0
+
+    def pack(self, step: int) -> tuple[int, ...]:
+        return self.packs[step % len(self.packs)]
+
+    def read(self, step: int, rows: range) -> tuple[np.ndarray, np.ndarray]:
+        return self.tokens[: len(rows)], np.ones((len(rows), self.tokens.shape[1]), bool)
+
+
+def our_training(settings: Settings) -> tuple[Work, int, int, Any]:
+    """One pass over all of the recipe's packs, its number of steps, the tokens in a row, and the backbone."""
+    backbone, packs = untrained(settings).backbone.train(), [tuple(pack) for pack in settings.train.packs]
+    frame = backbone.tokens
+    shape, rng = (settings.train.batch, sum(packs[0]), WINDOW, frame.cell_count, frame.code), np.random.default_rng(0)
+    sampler: Any = RandomTokens(
+        packs, rng.integers(frame.codebook, size=shape) if frame.codebook else rng.random(shape, np.float32)
+    )
+    engine = start_engine(PretrainTask(backbone, {"train": sampler}, settings.train), settings.train, World(), {})
+    length = min(row_length(sequences_of(pack, WINDOW), frame.cell_count * backbone.per_cell) for pack in packs)
+    return lambda: [engine.step(step, 1e-4) for step in range(len(packs))], len(packs), length, backbone
+
+
+def stock_training(config: Any, ids: torch.Tensor, bf16: bool, compiled: bool) -> Work:
+    model = LlamaForCausalLM(config).to(DEVICE)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    run: Any = torch.compile(model, mode="reduce-overhead" if ON_GPU else None, dynamic=False) if compiled else model
+
+    def step() -> None:
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=bf16):
+            loss = run(input_ids=ids, labels=ids, use_cache=False).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def stock_generation(config: Any, prompt: int, new: int, dtype: torch.dtype, compiled: bool) -> Work:
+    config.eos_token_id = None
+    model = LlamaForCausalLM(config).to(DEVICE, dtype).eval()  # type: ignore[arg-type, call-arg]
+    ids, options = torch.randint(256, (1, prompt), device=DEVICE), {}
+    if compiled:
+        compilation = CompileConfig(mode="reduce-overhead" if ON_GPU else "default", dynamic=False)
+        compilation._compile_all_devices = True
+        options = {"cache_implementation": "static", "compile_config": compilation}
+    sampling = {"do_sample": True, "temperature": 0.1, "top_k": 0, "pad_token_id": 0}
+    return lambda: model.generate(ids, max_new_tokens=new, **sampling, **options)
+
+
+def row(name: str, unit: str, ours: float, peers: dict[str, float], **notes: Any) -> dict[str, Any]:
+    best = (min if unit == "seconds" else max)(peers, key=lambda peer: peers[peer])
+    ratio = peers[best] / ours if unit == "seconds" else ours / peers[best]
+    print(
+        f"{name:12} ours {ours:10.4g}  peer {peers[best]:10.4g} {unit} ({best})  ratio {ratio:.2f}",
+        notes or "",
+        flush=True,
+    )
+    return {"name": name, "ours": ours, "peer": peers[best], "ratio": ratio, "unit": unit, "peers": peers, **notes}
+
+
+def zebra(dims: str, **overrides: str) -> Settings:
+    return compose(
+        {"recipe": f"zebra_{dims}", "size": "paper", "data": {"1d": "heat", "2d": "vorticity"}[dims]} | overrides
+    )
+
+
+def train(dims: str) -> list[dict[str, Any]]:
+    rows = 4 if dims == "1d" else 2 if ON_GPU else 1
+    ours, steps, length, backbone = our_training(zebra(dims, **{"train.batch": str(rows), "train.accumulation": "1"}))
+    ids, bf16 = torch.randint(256, (rows, length), device=DEVICE), product_dtype("auto", DEVICE) == torch.bfloat16
+    name = "bf16" if bf16 else "fp32"
+    peers = {
+        f"{name}{', compiled' * fast}": stock_training(backbone.llama_config(), ids, bf16, fast)
+        for fast in (False, True)
+    }
+    seconds = race({"ours": ours, **peers}, 2, calls=20 if ON_GPU else 1, warm_up=5 if ON_GPU else 1)
+    rates = {name: ids.numel() / time for name, time in seconds.items()}
+    return [row(f"train_{dims}", "tokens/s", steps * rates.pop("ours"), rates)]
+
+
+def generate(dims: str) -> list[dict[str, Any]]:
+    """One example and a first frame, then nine frames."""
+    backbone = untrained(zebra(dims)).backbone
+    decoder, frame = Decoder(backbone, product_dtype("auto", DEVICE)), backbone.tokens
+    session = Session(backbone, decoder, PromptShape(1, 1, 1, WINDOW, 1, WINDOW - 1), compile=True)
+    ids = torch.randint(256, (1, 1, WINDOW, frame.cell_count, frame.code), device=DEVICE)
+    noise, new = torch.randn(session.noise.shape), session.noise.shape[1]
+    contenders = {"ours": lambda: session.run(ids, ids[:, 0, :1], noise, torch.tensor([0.1]))}
+    for dtype in (torch.bfloat16,) if ON_GPU else (torch.bfloat16, torch.float32):
+        for fast in (False, True):
+            name = f"{str(dtype).removeprefix('torch.')}{', static cache and compiled' * fast}"
+            contenders[name] = stock_generation(backbone.llama_config(), session.prompt_length, new, dtype, fast)
+    if ON_GPU:
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for every cache length, which would slow the peer
+    seconds = race(contenders, 3 if dims == "1d" else 1, warm_up=2 if ON_GPU else 1)
+    ours = seconds.pop("ours")
+    rows = [row(f"decode_{dims}", "tokens/s", new / ours, {name: new / time for name, time in seconds.items()})]
+
+    default = untrained(compose({"recipe": f"herd_{dims}"}))
+    equal = compose({"recipe": f"herd_{dims}", "size": "base"}).model_copy(
+        update={"model": backbone.settings.model_copy(update={"objective": "next_frame"})}
+    )
+    herd, frames = untrained(equal), np.zeros((1, WINDOW, *default.tokenizer.frame.shape), np.float32)
+    forecasts = {
+        "ours": lambda: herd.forecast(frames[0, :1], frames, samples=1),
+        "with_16_samples": lambda: herd.forecast(frames[0, :1], frames),
+        "default_size": lambda: default.forecast(frames[0, :1], frames, samples=1),
+        "default_size_with_16_samples": lambda: default.forecast(frames[0, :1], frames),
+    }
+    times = race(forecasts, 5, warm_up=5 if ON_GPU else 1)
+    return [*rows, row(f"forecast_{dims}", "seconds", times.pop("ours"), seconds, **times)]
+
+
+def large(peak_tflops: float) -> dict[str, Any]:
+    """The share of the card's dense bf16 peak that `size=large` reaches. Attention is counted only where it is done."""
+    settings = compose({"recipe": "zebra_2d", "size": "large", "train.batch": "2", "train.packs": "[[3]]"})
+    work, _, length, backbone = our_training(settings)
+    rate = settings.train.batch * length / race({"ours": work}, 3, calls=3, warm_up=5)["ours"]
+    matrices = sum(weight.numel() for weight in (*backbone.model.layers.parameters(), backbone.lm_head.weight))
+    flops = rate * (6 * matrices + 6 * settings.model.depth * settings.model.width * length)
+    return row("train_large", "TFLOP/s", flops / 1e12, {"dense bf16 peak": peak_tflops})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    jobs = ["train_1d", "train_2d", "decode_1d", "decode_2d"]
+    parser.add_argument("--rows", nargs="+", default=jobs, choices=jobs, help="a decode row brings its forecast row")
+    parser.add_argument("--large", type=float, metavar="PEAK_TFLOPS", help="also time size=large; an H100 has 989")
+    parser.add_argument("--json", type=Path)
+    arguments = parser.parse_args()
+    keep_freed_memory()
+    print(describe())
+    rows = []
+    for job, dims in (name.split("_") for name in arguments.rows):
+        torch.compiler.reset()
+        rows += {"train": train, "decode": generate}[job](dims)
+    rows += [large(arguments.large)] if arguments.large else []
+    if arguments.json:
+        write_text(arguments.json, json.dumps([each | {"machine": describe()} for each in rows], indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()
