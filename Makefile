@@ -12,6 +12,7 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv
 	DS_BUILD_OPS=0 $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode $(PINNED) --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps the-well==1.2.0 # for tests; its pins clash
 	touch $@
 
 demo: install

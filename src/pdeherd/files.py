@@ -79,6 +79,9 @@ def read_versioned(path: Path, kind: str) -> dict[str, Any]:
 
 
 def checksum(path: Path) -> str:
+    if path.is_dir():  # a Zarr store
+        files = sorted(file for file in path.rglob("*") if file.is_file())
+        return fingerprint([(file.relative_to(path).as_posix(), checksum(file)) for file in files])
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

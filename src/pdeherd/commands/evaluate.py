@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pdeherd.acceleration import keep_freed_memory
 from pdeherd.compose import compose
+from pdeherd.data.readers import files_by_split
 from pdeherd.data.splits import Splits
 from pdeherd.errors import PdeherdError, unknown
 from pdeherd.evaluation.protocol import Evaluator
@@ -51,9 +52,9 @@ def _settings(folder: Path, run: Path | None, overrides: dict[str, str]) -> Sett
     if "data" in overrides:
         base["data"] = compose({"size": trained.size, "data": overrides.pop("data")}).data.model_dump()
     if path := overrides.get("data.path", overrides.get("data.test_path")):
-        # Named for evaluation, a file is all test data.
-        parts = Path(path).expanduser() / "train"
-        paths = {"path": path} | dict.fromkeys(("validation_path", "test_path"), None if parts.is_dir() else path)
+        # Named for evaluation, data without splits of their own are all test data.
+        has_splits = len(files_by_split(Path(path))) > 1
+        paths = {"path": path} | dict.fromkeys(("validation_path", "test_path"), None if has_splits else path)
         base["data"] = (base["data"] if trained.data.equation is None else {}) | paths
     return apply(Settings, base, overrides)
 

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from pdeherd.data.containers import open_arrays
+from pdeherd.data.containers import open_arrays, whole
 from pdeherd.data.readers import choose_keys
 from pdeherd.errors import PdeherdError
 from pdeherd.files import atomic, require_absent
@@ -60,12 +60,10 @@ def _read(name: str, key: str | None, frame: tuple[int, ...]) -> Float[np.ndarra
     """The model's frame shape settles the axes: those of length one may be left out in front of space."""
     path, dims = Path(name).expanduser(), len(frame) - 1
     arrays = open_arrays(path)
-    fields = [np.asarray(arrays[each]) for each in choose_keys(path, arrays, key)]
+    fields = [whole(arrays[each]) for each in choose_keys(path, arrays, key)]
     lead = fields[0].shape[:-dims]
-    if len(lead) > 3 or fields[0].ndim < dims:
+    if len(lead) > 3 or any(field.ndim < dims or field.shape != fields[0].shape for field in fields):
         raise PdeherdError(f"{path} has shape {list(fields[0].shape)}, but frames are {list(frame)}, after time.")
     has_channels = len(lead) == 3 or (len(lead) > 0 and (frame[0] > len(fields) or lead[-1] == 1))
-    values = np.concatenate(
-        [field if has_channels else np.expand_dims(field, -1 - dims) for field in fields], -1 - dims
-    )
+    values = np.concatenate(fields, -1 - dims) if has_channels else np.stack(fields, -1 - dims)
     return values[(None,) * (3 + dims - values.ndim)]

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from pdeherd.compose import compose
-from pdeherd.data.readers import read_dataset
+from pdeherd.data.readers import files_by_split, read_dataset
 from pdeherd.data.splits import Splits
 from pdeherd.evaluation.plots import save_figure, trajectory_figure
 from pdeherd.files import require_absent
@@ -16,9 +16,12 @@ INSPECTED_TRAJECTORIES = 32
 
 def inspect(overrides: dict[str, str]) -> None:
     settings = compose(overrides)
-    path = settings.data.path
-    is_one_set = path and not (Path(path).expanduser() / "train").is_dir()
-    dataset = read_dataset(Path(str(path)), settings.data) if is_one_set else Splits(settings.data, World())["test"]
+    if settings.data.path:
+        splits = files_by_split(Path(settings.data.path))
+        dataset = read_dataset(splits["train"], settings.data)
+        print(f"Layout: {dataset.layout}. Files: {', '.join(f'{len(files)} {name}' for name, files in splits.items())}")
+    else:
+        dataset = Splits(settings.data, World())["test"]
     print(dataset)
     rows = np.unique(np.linspace(0, len(dataset) - 1, INSPECTED_TRAJECTORIES).astype(int))
     values = np.concatenate([dataset[row].values for row in rows])

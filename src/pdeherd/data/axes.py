@@ -8,37 +8,50 @@ ORDER = "entcxyz"
 LEGEND = "e environment, n trajectory, t time, c channel, and x, y, z space"
 _WORDS = {
     "e": ("env", "environment"),
-    "n": ("b", "batch", "sample", "trajectory", "example"),
+    "n": ("b", "batch", "sample", "trajectory", "example", "member", "run", "realization"),
     "t": ("time", "frame"),
-    "c": ("channel", "field"),
-    "x": ("h",),
-    "y": ("w",),
+    "c": ("channel", "field", "component", "variable"),
+    "x": ("h", "lon", "longitude"),
+    "y": ("w", "lat", "latitude"),
+    "z": ("depth", "level"),
 }
 _LETTERS = {word: letter for letter, words in _WORDS.items() for word in words}
 
 
+def _are_valid(axes: str) -> bool:
+    return set(axes) <= set(ORDER) and len(set(axes)) == len(axes) and "t" in axes and bool(set(axes) & set("xyz"))
+
+
 def parse_axes(text: str, shape: tuple[int, ...], where: str) -> str:
     """One letter for each axis, from text such as "n t x", "ntx" or "sample, time, x"."""
-    words = re.findall(r"\w+", text.lower())
-    axes = "".join(_LETTERS.get(word, word) for word in words)
-    if set(axes) - set(ORDER) or len(set(axes)) < len(axes) or "t" not in axes or not set(axes) & set("xyz"):
+    axes = "".join(_LETTERS.get(word, word) for word in re.findall(r"\w+", text.lower()))
+    if not _are_valid(axes):
         raise PdeherdError(f"Cannot use axes='{text}'. Name time and space, each axis once: {LEGEND}.")
     if len(axes) != len(shape):
         raise PdeherdError(f"axes='{text}' names {len(axes)} axes, but {where} has shape {shape}.")
     return axes
 
 
-def infer_axes(shape: tuple[int, ...], where: str, first_frames: list[tuple[int, ...]]) -> str:
+def axes_of_dimensions(names: list[str]) -> str | None:
+    """From the dimension names of a NetCDF or Zarr variable, if they are all familiar."""
+    axes = "".join(_LETTERS.get(name.lower(), name.lower()) for name in names)
+    return axes if len(axes) == len(names) and _are_valid(axes) else None
+
+
+def infer_axes(shape: tuple[int, ...], where: str, others: list[tuple[int, ...]]) -> str:
     """The axes of an unlabelled array, where only one reading is usual.
 
-    `first_frames` are the shapes of the file's other arrays: one that lacks only the second axis is the start of
-    each trajectory, which makes that axis time.
+    `others` are the shapes of the file's other arrays. One that lacks a single axis holds the first frames, which
+    makes that axis time: second in neuraloperator's files, and last in FNO's.
     """
-    if len(shape) == 3 and (shape[0], shape[2]) in first_frames and (shape[0], shape[1]) not in first_frames:
-        return "ntx"
-    if len(shape) >= 4 and shape[2] == 1 and min(shape[3:]) > 1 and len(shape) <= 6:
+    if 4 <= len(shape) <= 6 and shape[2] == 1 and min(shape[3:]) > 1:
         return "ntcxyz"[: len(shape)]
-    readings = {2: ("t x", "x t"), 3: ("n t x", "t x y"), 4: ("n t c x", "n t x y")}
+    lacking = [axis for axis in range(len(shape)) if shape[:axis] + shape[axis + 1 :] in others]
+    if len(shape) == 3 and lacking == [1]:
+        return "ntx"
+    if len(shape) == 4 and lacking == [3] and shape[1] == shape[2] and (1, shape[3]) in others:
+        return "nxyt"
+    readings = {1: ("t x", "x t"), 2: ("t x", "x t"), 3: ("n t x", "t x y"), 4: ("n t c x", "n t x y")}
     usual, other = readings.get(len(shape), ("n t c x y", "n c x y t"))
     raise PdeherdError(
         f"The axes of {where}, of shape {shape}, could be '{usual}' or '{other}', among others. "

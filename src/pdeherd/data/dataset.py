@@ -27,6 +27,7 @@ class Dataset:
     environment: Int[np.ndarray, " trajectory"]
     frames: Int[np.ndarray, " trajectory"]
     read: Callable[[int], Values]
+    layout: str = "arrays"  # how the file was understood
 
     def __len__(self) -> int:
         return len(self.environment)

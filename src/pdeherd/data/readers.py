@@ -3,17 +3,22 @@
 import math
 import re
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
 
-from pdeherd.data.axes import ORDER, infer_axes, parse_axes
-from pdeherd.data.containers import SUFFIXES, Array, open_arrays
-from pdeherd.data.dataset import Dataset, Values, concatenate
+from pdeherd.data.axes import infer_axes, parse_axes
+from pdeherd.data.containers import SUFFIXES, Arrays, is_zarr, open_arrays, whole
+from pdeherd.data.dataset import Dataset, concatenate
+from pdeherd.data.layouts import LAYOUTS, text
+from pdeherd.data.reading import Field, Reading, assemble, labels_of, natural_order
 from pdeherd.errors import PdeherdError
 from pdeherd.files import read_versioned
 from pdeherd.overrides import check
 from pdeherd.settings import FileSettings
+
+SPLIT_WORDS = {"train": "train", "val": "validation", "valid": "validation", "validation": "validation", "test": "test"}
 
 
 def open_dataset(
@@ -24,37 +29,37 @@ def open_dataset(
     periodic: bool | None = None,
     stride: int = 1,
 ) -> Dataset:
-    """Open a file, or a folder of files, of trajectories.
+    """Open a file, or a folder of files, of trajectories. Of a folder that holds splits, it opens the training one.
 
     `key` names the array (several, with commas, become channels) and `axes` its axes, as in "n t c x". Each is
     needed only where the file is ambiguous. Environments are blocks of `per_environment` trajectories, or else come
-    from an `e` axis or an array named `environment` or `env`; failing all that, each file is one environment.
+    from the file; failing that, each file is one environment.
     """
     options = {"key": key, "axes": axes, "per_environment": per_environment, "periodic": periodic, "stride": stride}
-    return read_dataset(Path(path), check(FileSettings, options))
+    return read_dataset(files_by_split(Path(path))["train"], check(FileSettings, options))
 
 
-def read_dataset(path: Path, settings: FileSettings) -> Dataset:
+def files_by_split(path: Path) -> dict[str, list[Path]]:
+    """A folder may name its splits in its subfolders or its files' names. Anything else is all `train`."""
     path = path.expanduser()
-    parts = [_read_file(file, settings) for file in files_of(path)]
-    if not (path / "dataset.json").exists():  # only the pieces of a generated set share their numbering
-        offsets = np.cumsum([0, *(part.environment.max() + 1 for part in parts[:-1])])
-        parts = [replace(part, environment=part.environment + at) for part, at in zip(parts, offsets, strict=True)]
-    dataset = concatenate(path.name, parts)
-    if settings.per_environment is None:
-        return dataset
-    if len(dataset) % settings.per_environment:
-        raise PdeherdError(
-            f"{path} has {len(dataset)} trajectories, which is not a multiple of "
-            f"per_environment={settings.per_environment}. Check that setting and the axes."
-        )
-    return replace(dataset, environment=np.arange(len(dataset)) // settings.per_environment)
+    for root in (path, path / "data"):
+        if (root / "train").is_dir():
+            return {name: files_of(root / word) for word, name in SPLIT_WORDS.items() if (root / word).is_dir()}
+    files = files_of(path)
+    named = [{SPLIT_WORDS.get(word) for word in re.findall("[a-z]+", file.stem.lower())} - {None} for file in files]
+    if {"train"} not in named or any(len(names) != 1 for names in named):
+        return {"train": files}
+    splits: dict[str, list[Path]] = {}
+    for file, (name,) in zip(files, named, strict=True):
+        splits.setdefault(str(name), []).append(file)
+    return splits
 
 
 def files_of(path: Path) -> list[Path]:
+    path = path.expanduser()
     if not path.exists():
         raise PdeherdError(f"{path} does not exist. Check the path.")
-    if not path.is_dir():
+    if not path.is_dir() or is_zarr(path):
         return [path]
     if (path / "dataset.json").exists():
         pieces = [path / Path(name).name for name in read_versioned(path / "dataset.json", "dataset")["pieces"]]
@@ -64,92 +69,100 @@ def files_of(path: Path) -> list[Path]:
     files = [file for file in path.glob("[!.]*") if file.suffix.lower() in SUFFIXES]
     if not files:
         raise PdeherdError(f"{path} holds no {', '.join(SUFFIXES)} file. Name the folder that does, or a file.")
-    # run_2 comes before run_10, as blocks of `per_environment` files expect.
-    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
+    return sorted(files, key=lambda file: natural_order(file.name))
+
+
+def read_dataset(files: list[Path], settings: FileSettings) -> Dataset:
+    parts = [_read_file(file, settings) for file in files]
+    if not (files[0].parent / "dataset.json").exists():  # only the pieces of a generated set share their numbering
+        offsets = np.cumsum([0, *(part.environment.max() + 1 for part in parts[:-1])])
+        parts = [replace(part, environment=part.environment + at) for part, at in zip(parts, offsets, strict=True)]
+    dataset = concatenate(files[0].name if len(files) == 1 else files[0].resolve().parent.name, parts)
+    if settings.periodic is not None:
+        dataset = replace(dataset, periodic=settings.periodic)
+    if settings.per_environment is None:
+        return dataset
+    if len(dataset) % settings.per_environment:
+        raise PdeherdError(
+            f"{dataset.name} has {len(dataset)} trajectories, which is not a multiple of "
+            f"per_environment={settings.per_environment}. Check that setting and the axes."
+        )
+    return replace(dataset, environment=np.arange(len(dataset)) // settings.per_environment)
 
 
 def _read_file(path: Path, settings: FileSettings) -> Dataset:
     arrays = open_arrays(path)
-    keys = choose_keys(path, arrays, settings.key)
-    array, where = arrays[keys[0]], f"'{keys[0]}' in {path.name}"
-    attributes = getattr(array, "attrs", {})
-    if named := settings.axes or attributes.get("axes"):
-        axes = parse_axes(_text(named), array.shape, where)
-    else:
-        axes = infer_axes(array.shape, where, [other.shape for other in arrays.values()])
-    size = dict.fromkeys("enc", 1) | dict(zip(axes, array.shape, strict=True))
-    if 0 in array.shape:
-        raise PdeherdError(f"{where} is empty: its shape is {array.shape}.")
-    kept = [axis for axis in axes if axis not in "en"]
-    order = sorted(range(len(kept)), key=lambda place: ORDER.index(kept[place]))
-
-    def read_field(key: str, row: int) -> Values:
-        at = {"e": row // size["n"], "n": row % size["n"], "t": slice(None, None, settings.stride)}
-        values = np.asarray(open_arrays(path)[key][tuple(at.get(axis, slice(None)) for axis in axes)])
-        values = values.transpose(order) if "c" in axes else values.transpose(order)[:, None]
-        return np.concatenate([values.real, values.imag], 1) if np.iscomplexobj(values) else values
-
-    def read(row: int) -> Values:
-        values = np.concatenate([read_field(key, row) for key in keys], 1, dtype=np.float32, casting="unsafe")
-        if not np.isfinite(values).all():
-            frame = np.argwhere(~np.isfinite(values))[0, 0] * settings.stride
-            raise PdeherdError(
-                f"Trajectory {row} of {path} has NaN or infinite values, first in frame {frame}. Mend or remove it."
-            )
-        return values
-
-    count = size["e"] * size["n"]
-    fields = [_text(name) for name in attributes.get("fields", [])]
-    derived = [name for key in keys for name in _field_names(key, size["c"], arrays[key].dtype.kind == "c")]
-    return Dataset(
-        name=path.name,
-        fields=tuple(fields if len(fields) == len(derived) else derived),
-        grid=tuple(size[axis] for axis in "xyz" if axis in size),
-        periodic=bool(attributes.get("periodic", False)) if settings.periodic is None else settings.periodic,
-        environment=np.arange(count) // size["n"] if "e" in axes else _labelled_environments(path, arrays, keys, count),
-        frames=np.full(count, math.ceil(size["t"] / settings.stride)),
-        read=read,
-    )
+    readings = None if settings.axes else next(filter(None, (layout(arrays) for layout in LAYOUTS)), None)
+    if readings and settings.key:
+        readings = [_narrowed(path, arrays, reading, settings.key) for reading in readings]
+    readings = readings or _plain_readings(path, arrays, settings)
+    return concatenate(path.name, [assemble(path, reading, settings.stride) for reading in readings])
 
 
-def choose_keys(path: Path, arrays: dict[str, Array], asked: str | None) -> list[str]:
-    numeric = {name: array.shape for name, array in arrays.items() if array.dtype.kind in "biufc" and array.size != 1}
-    listing = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:20]) or "no arrays"
+def _narrowed(path: Path, arrays: Arrays, reading: Reading, asked: str) -> Reading:
+    """Some of a known layout's fields, or other arrays that have the same axes."""
+    known = {source.key: source for source in reading.fields}
+    keys = choose_keys(path, arrays, asked)
+    return replace(reading, fields=[known.get(key, Field(key, reading.fields[0].axes)) for key in keys])
+
+
+def _plain_readings(path: Path, arrays: Arrays, settings: FileSettings) -> list[Reading]:
+    def field(key: str) -> Field:
+        shape, attributes, where = arrays[key].shape, getattr(arrays[key], "attrs", {}), f"'{key}' in {path.name}"
+        names = tuple(text(name) for name in np.atleast_1d(attributes.get("fields", [])))
+        if named := settings.axes or attributes.get("axes"):
+            return Field(key, parse_axes(text(named), shape, where), names)
+        where += f" with dimensions {arrays[key].dims}" if hasattr(arrays[key], "set_dims") else ""
+        return Field(key, infer_axes(shape, where, [other.shape for other in arrays.values()]), names)
+
+    if settings.key and "*" in settings.key:  # an array for each trajectory, which may differ in length
+        patterns = [pattern.strip().lower() for pattern in settings.key.split(",")]
+        names = sorted(arrays, key=natural_order)
+        matches = [[name for name in names if fnmatchcase(name.lower(), pattern)] for pattern in patterns]
+        if not matches[0] or len(set(map(len, matches))) > 1:
+            raise PdeherdError(f"key={settings.key} must match equally many arrays for each field. {_listing(arrays)}")
+        return [Reading("an array for each trajectory", [*map(field, keys)]) for keys in zip(*matches, strict=True)]
+    fields = [field(key) for key in choose_keys(path, arrays, settings.key)]
+    periodic = bool(getattr(arrays[fields[0].key], "attrs", {}).get("periodic", False))
+    environment = None if "e" in fields[0].axes else _labelled_environments(arrays, fields[0].key)
+    return [Reading("arrays", fields, environment, periodic)]
+
+
+def choose_keys(path: Path, arrays: Arrays, asked: str | None) -> list[str]:
+    """The arrays that were asked for, in any case and without their group; or the only ones that could be meant."""
+    numeric = {name: array.shape for name, array in arrays.items() if array.dtype.kind in "biufc"}
     if asked is not None:
-        keys = [key.strip().removeprefix("/") for key in asked.split(",")]
-        if any(key not in numeric for key in keys):
-            raise PdeherdError(f"key={asked} names no numeric field of {path}. It holds: {listing}.")
-        if len({numeric[key] for key in keys}) > 1:
-            raise PdeherdError(f"The arrays of key={asked} must have one shape. {path} holds: {listing}.")
-        return keys
-    ranks = {name: sum(length > 1 for length in shape) for name, shape in numeric.items()}
+        return [_find(path, arrays, list(numeric), key.strip().removeprefix("/")) for key in asked.split(",")]
+    ranks = {name: sum(length > 1 for length in shape) for name, shape in numeric.items() if math.prod(shape) != 1}
     labelled = [name for name in numeric if "axes" in getattr(arrays[name], "attrs", {})]
-    keys = labelled or [name for name in numeric if ranks[name] == max(ranks.values())]
+    if len({numeric[name] for name in labelled}) == 1:
+        return labelled
+    keys = [name for name in ranks if ranks[name] == max(ranks.values())]
     if len(keys) != 1:
         raise PdeherdError(
-            f"Cannot tell which array of {path} holds the trajectories. It holds: {listing}. "
-            "Name one with key (data.key= on the command line), or several with commas."
+            f"Cannot tell which array of {path} holds the trajectories. {_listing(arrays)} Name one with key "
+            "(data.key= on the command line), several channels with commas, or one array a trajectory with a *."
         )
     return keys
 
 
-def _field_names(key: str, channels: int, is_complex: bool) -> list[str]:
-    stem = key.rsplit("/", 1)[-1]
-    names = [stem] if channels == 1 else [f"{stem}_{channel}" for channel in range(channels)]
-    return [f"{name}_{part}" for part in ("real", "imag") for name in names] if is_complex else names
+def _find(path: Path, arrays: Arrays, names: list[str], key: str) -> str:
+    found = [key] if key in names else [name for name in names if f"/{name}".lower().endswith(f"/{key}".lower())]
+    if len(found) != 1:
+        raise PdeherdError(f"key={key} names {len(found)} numeric arrays of {path}, and not one. {_listing(arrays)}")
+    return found[0]
 
 
-def _labelled_environments(path: Path, arrays: dict[str, Array], keys: list[str], count: int) -> np.ndarray:
-    group = keys[0].rpartition("/")[0]
+def _listing(arrays: Arrays) -> str:
+    shown = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:20]) or "no arrays"
+    return f"It holds: {shown}{', and more' * (len(arrays) > 20)}."
+
+
+def _labelled_environments(arrays: Arrays, key: str) -> np.ndarray | None:
+    group = key.rpartition("/")[0].lower()
     for name, array in arrays.items():
-        if name.lower() in (f"{group.lower()}/{label}".lstrip("/") for label in ("environment", "env")):
-            if array.size != count:
-                raise PdeherdError(f"'{name}' in {path} has {array.size} labels for {count} trajectories.")
-            labels = np.asarray(array).ravel()
+        if name.lower() in (f"{group}/{label}".lstrip("/") for label in ("environment", "env")):
+            labels = whole(array).ravel()
             is_numbered = labels.dtype.kind in "iu" and labels.min() >= 0 and labels.max() < 2**31
-            return labels.astype(np.int64) if is_numbered else np.unique(labels, return_inverse=True)[1]
-    return np.zeros(count, dtype=np.int64)
-
-
-def _text(value: str | bytes) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
+            return labels.astype(np.int64) if is_numbered else labels_of(labels.astype(str))
+    return None

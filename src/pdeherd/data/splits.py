@@ -9,7 +9,7 @@ import numpy as np
 
 from pdeherd.console import say
 from pdeherd.data.dataset import Dataset, require_same_frames
-from pdeherd.data.readers import files_of, read_dataset
+from pdeherd.data.readers import files_by_split, files_of, read_dataset
 from pdeherd.errors import PdeherdError
 from pdeherd.files import checksum, fingerprint
 from pdeherd.physics.generate import GeneratedSplit
@@ -48,7 +48,9 @@ class Splits:
     def __getitem__(self, name: str) -> Dataset:
         if (split := self.generated(name)) is None:
             return self._from_files[name]
-        dataset = read_dataset(split.write(self.world, split.cached_at), FileSettings(stride=self.settings.stride))
+        dataset = read_dataset(
+            files_of(split.write(self.world, split.cached_at)), FileSettings(stride=self.settings.stride)
+        )
         return replace(dataset, name=split.equation_name)
 
     @property
@@ -68,27 +70,25 @@ class Splits:
         """Stands for the content of the main splits."""
         if splits := [split.key for name in MAIN_SPLITS if (split := self.generated(name))]:
             return fingerprint(splits, self.settings.stride)
-        files = [(name, file) for name, path in self._paths.items() for file in files_of(path)]
+        files = [(name, file) for name, listed in self._files.items() for file in listed]
         sums = self.world.share("Reading the data", files, lambda entry: (entry[0], checksum(entry[1])))
         return fingerprint(sums, self.settings.model_dump(include={*FileSettings.model_fields, "seed"}))
 
-    @property
-    def _paths(self) -> dict[str, Path]:
-        root = Path(str(self.settings.path)).expanduser()
-        paths = {"train": root}
-        if (root / "train").is_dir():
-            paths = {name: root / name for name in (*MAIN_SPLITS, "valid", "val") if (root / name).is_dir()}
-            paths = {"validation" if name.startswith("val") else name: path for name, path in paths.items()}
+    @cached_property
+    def _files(self) -> dict[str, list[Path]]:
         named = {"validation": self.settings.validation_path, "test": self.settings.test_path}
-        return paths | {name: Path(path).expanduser() for name, path in named.items() if path}
+        chosen = {name: files_of(Path(path)) for name, path in named.items() if path}
+        return files_by_split(Path(str(self.settings.path))) | chosen
 
     @cached_property
     def _from_files(self) -> dict[str, Dataset]:
-        splits = {name: read_dataset(path, self.settings) for name, path in self._paths.items()}
+        splits = {name: read_dataset(files, self.settings) for name, files in self._files.items()}
         for dataset in splits.values():
             require_same_frames(splits["train"], dataset)
             if dataset.frames.min() < 2:
-                raise PdeherdError(f"{dataset.name} has trajectories of one frame. Check data.axes and data.stride.")
+                raise PdeherdError(
+                    f"{dataset.name} has only one frame a trajectory, and nothing to forecast. Check data.axes."
+                )
         return splits | hold_out(
             splits["train"], [name for name in MAIN_SPLITS if name not in splits], self.settings.seed
         )

@@ -67,8 +67,8 @@ class Training:
             return self.engine.weights()
         except torch.OutOfMemoryError as error:
             raise PdeherdError(
-                f"{self.label} ran out of GPU memory. Raise train.accumulation, set train.activation_checkpointing=true "
-                "or use more ranks; none of these changes the result."
+                f"{self.label} ran out of GPU memory. Raise train.accumulation, use more ranks or set "
+                "train.activation_checkpointing=true; none of these changes the result."
             ) from error
         finally:
             self.tracker.close()
