@@ -16,7 +16,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/pdeherd pretrain recipe=herd_1d data=heat size=cpu train.steps=4000 output=runs/demo
+	$(BIN)/pdeherd pretrain recipe=herd_1d data=heat size=cpu train.steps=3000 output=runs/demo
 
 test: install
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup

@@ -9,7 +9,7 @@ model: {objective: next_frame}
 
 by_size:
   cpu:
-    train: {steps: 10000}
+    train: {steps: 8000}
     evaluation: {ensemble_trajectories: 480}
   base:
     tokenizer: {width: 32, depth: 2}

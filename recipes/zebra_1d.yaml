@@ -19,7 +19,7 @@ by_size:
       depth: 2
       train: {steps: 3000, batch: 128}
     model: {width: 96, heads: 3}
-    train: {steps: 3000}
+    train: {steps: 2500}
     evaluation: {trajectories: 240, ensemble_trajectories: 48, samples: 8, generated: 120}
   base:
     tokenizer:

@@ -20,7 +20,7 @@ by_size:
       depth: 2
       train: {steps: 2000, batch: 32}
     model: {width: 96, heads: 3}
-    train: {steps: 2500, batch: 2, packs: [[2]]}
+    train: {steps: 2000, batch: 2, packs: [[2]]}
     evaluation: {trajectories: 48, ensemble_trajectories: 8, samples: 4, sweep: false}
   base:
     tokenizer:

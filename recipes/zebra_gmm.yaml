@@ -9,7 +9,7 @@ model: {objective: mixture}
 
 by_size:
   cpu:
-    train: {steps: 6000}
+    train: {steps: 4000}
     evaluation: {trajectories: 240, ensemble_trajectories: 96, samples: 8, generated: 120}
   base:
     tokenizer: {width: 32, depth: 2}

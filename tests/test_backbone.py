@@ -15,6 +15,8 @@ from pdeherd.backbone.layout import BOS, BOT, EOS, EOT, MARKERS, PAD, lay_out, r
 from pdeherd.backbone.mixture import BLUR
 from pdeherd.backbone.next_token import pick
 from pdeherd.backbone.objectives import OBJECTIVES
+from pdeherd.backbone.positions import axis_positions, tagged
+from pdeherd.tokenizers.tokenizer import FrameTokens
 
 sequences = st.lists(st.lists(st.integers(1, 5), min_size=1, max_size=3).map(tuple), min_size=1, max_size=3).map(tuple)
 PACK = ((3, 3), (3,))
@@ -147,7 +149,8 @@ def test_pick_follows_the_tempered_distribution():
 
 def test_far_positions_stay_distinct():
     backbone = random_backbone("next_token", cells=(16, 16))
-    cos, sin = backbone.row(((8, 8),), 0, 1, torch.bfloat16).rotary
+    positions = backbone.row(((8, 8),), 0, 1, torch.bfloat16).positions
+    cos, sin = positions.cos, positions.sin
     assert (cos.shape[1], cos.dtype) == (8198, torch.float32)
     assert (torch.cat([cos, sin], -1).diff(dim=1).norm(dim=-1) > 0.5).all()
 
@@ -169,3 +172,15 @@ def test_fast_paths_equal_the_plain_one(fast):
     backbone.recomputes_activations = fast == "recomputed"
     tuned = gradient(replace(row, dtype=torch.bfloat16) if fast == "bf16" else row)
     assert (tuned - plain).norm() / plain.norm() < (0.1 if fast == "bf16" else 1e-4)
+
+
+def test_five_examples_draw_as_much_attention_as_one():
+    torch.manual_seed(0)
+    frames, query, shares = torch.randn(2, 4, 16), torch.randn(16), []
+    for examples in (1, 5):
+        layout = lay_out(((1,) * (examples + 1),), 4, 1, True)
+        tags = axis_positions(layout, FrameTokens((4,), True, 1, None), 16).tags[:, layout.content]
+        keys = torch.cat([frames[0].repeat(examples, 1), frames[1]])
+        queries, keys = tagged(query.expand_as(keys), keys, tags)
+        shares.append((keys @ queries[-1] / 4).softmax(0)[-4:].sum())
+    torch.testing.assert_close(*shares)

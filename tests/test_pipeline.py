@@ -151,5 +151,8 @@ def test_the_temperature_is_chosen_on_validation_data_by_crps(tmp_path, monkeypa
 
 @pytest.mark.parametrize(("scores", "chosen"), [((1.2, 1.0, 1.1), 1), ((1.0, 1.005, 1.009), 1), ((1.0, 1.02, 1.1), 0)])
 def test_coverage_only_breaks_ties_in_crps(scores, chosen):
-    trials = [{"crps": crps, "coverage_3_sigma": held} for crps, held in zip(scores, (0.9, 0.985, 0.99), strict=True)]
+    trials = [
+        {"crps": crps, "coverage_3_sigma": held, "spread_over_error": spread}
+        for crps, held, spread in zip(scores, (0.9, 0.985, 0.99), (1.0, 1.1, 1.3), strict=True)
+    ]
     assert best_trial(trials) is trials[chosen]

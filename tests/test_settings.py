@@ -105,3 +105,23 @@ def test_every_setting_is_documented():
 def test_heavy_libraries_load_only_when_used(code, unwanted):
     check = f"{code}; import sys; print([name for name in {unwanted} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).endswith("[]\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("data: burgers\ndata: {window: 5}", "set twice"),
+        ("data:", "no value"),
+        ("", "key: value"),
+        ("a: [", "Cannot read"),
+    ],
+)
+def test_an_unclear_recipe_file_is_refused(tmp_path, content, message):
+    (tmp_path / "MINE.YML").write_text(content)
+    assert message in refusal("recipes", recipe=tmp_path / "MINE.YML")
+
+
+def test_other_data_replace_all_of_a_files_data_settings(tmp_path):
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(smoke("data=heat").model_dump()))
+    for key, value in (("data", "wave_b"), ("data.path", "mine.h5")):
+        assert compose({"recipe": str(tmp_path / "config.yaml"), key: value}).data == smoke(f"{key}={value}").data

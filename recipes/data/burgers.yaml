@@ -15,3 +15,6 @@ data:
     substeps: 16
   shifted:
     stronger_forcing: {forcing_amplitude: 1.0, forcing_frequency: 0.8, substeps: 24}
+data_by_size:
+  cpu:
+    shards: {views: 6}

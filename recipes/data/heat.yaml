@@ -14,3 +14,8 @@ data:
     forcing_frequency: 0.4
   shifted:
     stronger_forcing: {forcing_amplitude: 1.0, forcing_frequency: 0.8}
+data_by_size:
+  cpu:
+    shards: {views: 12} # with fewer, a model learns to recognise the training forcings
+  base:
+    shards: {views: 24}

@@ -22,9 +22,23 @@ def options(group: str = "") -> dict[str, Path]:
     return {path.stem: path for path in sorted((packaged("recipes") / group).glob("*.yaml"))}
 
 
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"'{repeated[0]}' is set twice. Keep one.")
+        return super().construct_mapping(node, deep)
+
+
+def is_yaml(name: str) -> bool:
+    return name.lower().endswith((".yaml", ".yml"))
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(path.read_bytes())
+        content = yaml.load(path.expanduser().read_bytes(), _Loader)
     except (OSError, yaml.YAMLError) as error:
         raise PdeherdError(f"Cannot read {path}: {error}") from error
     if not isinstance(content, dict):
@@ -36,8 +50,12 @@ def compose(overrides: Mapping[str, str]) -> Settings:
     """Later layers win: groups, the recipe, its `by_size`, the data's `by_size`, a user's YAML, the overrides."""
     rest = dict(overrides)
     own: dict[str, Any] = {}
-    if rest.get("recipe", "").endswith((".yaml", ".yml")):
+    if is_yaml(rest.get("recipe", "")):
         own = flatten(read_yaml(Path(rest.pop("recipe"))))
+        if empty := [key for key in ("recipe", "size", "data") if not own.get(key, True)]:
+            raise PdeherdError(f"'{empty[0]}' has no value in {overrides['recipe']}. Give it one, or remove the line.")
+        if "data" in rest or ("data.path" in rest and own.get("data.equation", own.get("data"))):
+            own = {key: value for key, value in own.items() if key.split(".")[0] != "data"}  # they were for other data
     recipe, size, data, engine = (rest.pop(key, own.pop(key, None)) for key in ("recipe", "size", "data", "engine"))
     if rest.get("data.path", own.get("data.path")) is not None:
         if data not in (None, "files"):

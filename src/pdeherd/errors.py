@@ -20,6 +20,6 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> PdeherdError:
     """The error for a misspelt name, with the nearest valid one."""
     choices = sorted(valid)
     same_ending = [choice for choice in choices if choice.endswith(f".{name}")]
-    nearest = " or ".join(same_ending or get_close_matches(name, choices, n=1, cutoff=0))
+    nearest = " or ".join(same_ending or get_close_matches(name.lower(), choices, n=1, cutoff=0))
     listing = f" Choose from: {', '.join(choices)}." if len(choices) <= 16 else ""
     return PdeherdError(f"Unknown {kind} '{name}'. Did you mean {nearest}?{listing}")

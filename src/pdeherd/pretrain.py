@@ -85,6 +85,7 @@ class _Run:
         for split in ("validation", "test"):
             pose(self.splits[split], settings.evaluation, self.pretraining.window, self.pretraining.most_examples)
         checkpoints = Checkpoints(folder / "checkpoints", settings.train.keep_checkpoints, self.inputs)
+        world.on_first_rank(checkpoints.newest_whole)  # refuses changed data before anything is written
         world.on_first_rank(lambda: write_settings(folder, settings))
         say(
             f"Pretraining {sum(weight.numel() for weight in task.parameters()):,} parameters on windows of "

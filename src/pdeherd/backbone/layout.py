@@ -1,13 +1,10 @@
 """Where each token of a row lies: `bos (bot trajectory eot)* eos`, several times over."""
 
-import math
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from torch import Tensor
-
-from pdeherd.tokenizers.tokenizer import FrameTokens
 
 BOS, EOS, BOT, EOT, PAD = range(5)
 MARKERS = 8  # with spares, for tokens such as a dynamics summary
@@ -69,20 +66,3 @@ def lay_out(sequences: Sequences, cells: int, per_cell: int, whole_frames: bool,
         mark(PAD)
     columns = [column.clone() for column in torch.tensor(rows).T]
     return Layout(*columns, content=(columns[0] >= MARKERS).nonzero()[:, 0])  # type: ignore[misc]
-
-
-def axis_angles(layout: Layout, tokens: FrameTokens, pairs: int) -> Float[Tensor, "position pair"]:
-    """Rotary angles by trajectory, time and each space axis, so that attention sees how tokens really lie.
-
-    Frames of the same time in different trajectories share their time angles, and a periodic axis closes on itself.
-    """
-    in_time, per_axis = pairs // 4, (pairs * 5 // 8 if len(tokens.cells) > 1 else pairs * 3 // 8) // len(tokens.cells)
-    angles = [
-        layout.trajectory[:, None] * torch.tensor([1.5, 0.4][: pairs // 8]),
-        layout.frame[:, None] * 1.6 * torch.logspace(0, -1, in_time),
-    ]
-    for place, cells in zip(torch.unravel_index(layout.cell, tokens.cells), tokens.cells, strict=True):
-        turns = torch.logspace(0, math.log10(max(1, 3 * cells / 8)), per_axis)
-        turns = turns.round() if tokens.periodic else turns * torch.linspace(0.5, 1, per_axis)
-        angles.append(place[:, None] * 2 * math.pi / cells * turns)
-    return torch.nn.functional.pad(torch.cat(angles, 1), (0, pairs))[:, :pairs]

@@ -16,7 +16,8 @@ from transformers.models.llama.modeling_llama import LlamaDecoderLayer
 
 from pdeherd.acceleration import compiled, products_in
 from pdeherd.backbone.attention import Attention, Heads, best_attention
-from pdeherd.backbone.layout import BOS, EOS, MARKERS, Layout, Sequences, axis_angles, lay_out
+from pdeherd.backbone.layout import BOS, EOS, MARKERS, Layout, Sequences, lay_out
+from pdeherd.backbone.positions import Positions, axis_positions, stock_positions, tagged
 from pdeherd.settings import ModelSettings
 from pdeherd.tokenizers.tokenizer import FrameTokens
 from pdeherd.training.task import Metrics
@@ -26,8 +27,6 @@ Trajectories = Shaped[Tensor, "row trajectory time cell code"]
 # A unit is what one pass of the model produces: a whole frame, or a single token.
 Units = Shaped[Tensor, "*lead unit token code"]
 Unit = Shaped[Tensor, "row token code"]
-Rotary = tuple[Float[Tensor, "1 position size"], Float[Tensor, "1 position size"]]
-NORMALISED_GAIN = 1.6  # sharpens attention, as normalised queries and keys cannot grow
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Row:
     """Everything static about a packed row."""
 
     layout: Layout
-    rotary: Rotary
+    positions: Positions
     attention: Attention
     dtype: torch.dtype
 
@@ -43,17 +42,16 @@ class Row:
 def _attend(
     module: nn.Module, query: Heads, key: Heads, value: Heads, mask: None, *, scaling: float, **extra: Any
 ) -> tuple[Float[Tensor, "row position head size"], None]:
-    if extra["normalised"]:
-        query, key = (F.rms_norm(heads.float(), heads.shape[-1:], eps=1e-6) for heads in (query, key))
-        scaling *= NORMALISED_GAIN
+    if extra["tags"] is not None:
+        query, key = tagged(query, key, extra["tags"])
     return extra["packed"](query.to(value.dtype), key.to(value.dtype), value, scaling).transpose(1, 2), None
 
 
 AttentionInterface.register("pdeherd", _attend)
 
 
-def _run_layer(layer: nn.Module, hidden: Hidden, rotary: Rotary, attention: Attention, normalised: bool) -> Hidden:
-    return layer(hidden, position_embeddings=rotary, packed=attention, normalised=normalised)
+def _run_layer(layer: nn.Module, hidden: Hidden, positions: Positions, attention: Attention) -> Hidden:
+    return layer(hidden, position_embeddings=(positions.cos, positions.sin), packed=attention, tags=positions.tags)
 
 
 class Backbone(nn.Module, ABC):
@@ -107,18 +105,17 @@ class Backbone(nn.Module, ABC):
         """All layers share one compiled function, so the depth adds nothing to the start-up."""
         self.run_layer = compiled(_run_layer, self.device)
 
-    def lay_out(self, sequences: Sequences, length: int = 0) -> tuple[Layout, Rotary]:
+    def lay_out(self, sequences: Sequences, length: int = 0) -> tuple[Layout, Positions]:
         layout = lay_out(sequences, self.tokens.cell_count, self.per_cell, self.whole_frames, length)
         if self.is_stock:
-            angles = layout.offset[:, None] * self.model.rotary_emb.inv_freq.cpu()
+            positions = stock_positions(layout, self.model.rotary_emb.inv_freq.cpu())
         else:
-            angles = axis_angles(layout, self.tokens, self.settings.width // self.settings.heads // 2)
-        angles = angles.repeat(1, 1, 2).to(self.device)
-        return layout.to(self.device), (angles.cos(), angles.sin())
+            positions = axis_positions(layout, self.tokens, self.settings.width // self.settings.heads)
+        return layout.to(self.device), positions.map(lambda table: table.to(self.device))
 
     def row(self, sequences: Sequences, length: int, rows: int, dtype: torch.dtype, compile: bool = False) -> Row:
-        layout, rotary = self.lay_out(sequences, length)
-        return Row(layout, rotary, best_attention(layout, rows, self.whole_frames, dtype, compile), dtype)
+        layout, positions = self.lay_out(sequences, length)
+        return Row(layout, positions, best_attention(layout, rows, self.whole_frames, dtype, compile), dtype)
 
     def to_units(self, tokens: Shaped[Tensor, "*lead time cell code"]) -> Units:
         """A trajectory's units, after one frame of zeros that stands for the time before it."""
@@ -143,7 +140,7 @@ class Backbone(nn.Module, ABC):
             run = partial(checkpoint, run, use_reentrant=False, preserve_rng_state=False)
         with products_in(row.dtype, hidden.device):
             for layer in self.layers:
-                hidden = run(layer, hidden, row.rotary, row.attention, not self.is_stock)
+                hidden = run(layer, hidden, row.positions, row.attention)
         return hidden
 
     def noise_shape(self, trajectories: int, window: int) -> tuple[int, ...]:

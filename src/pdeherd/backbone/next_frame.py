@@ -36,7 +36,7 @@ class Spread(nn.Module):
 
     def forward(self, hidden: Float[Tensor, "*lead cell width"]) -> Patterns:
         features = F.silu(self.hidden(F.rms_norm(hidden, hidden.shape[-1:])))
-        size = (self.log_size(features).float() - 3).clamp(max=3).exp()
+        size = (self.log_size(features).float() - 1.5).clamp(max=3).exp()
         return (size * self.patterns(features)).unflatten(-1, (SHARED_NOISES + LOCAL_NOISES, -1))
 
 
@@ -58,7 +58,7 @@ def _energy_score(miss: Frame, deviation: Frame) -> Float[Tensor, "*lead"]:
 def _variance_misfit(miss: Frame, patterns: Patterns) -> Float[Tensor, "*lead"]:
     """Each cell's Gaussian log score above its best. The energy score alone leaves thin spots in the error bars."""
     ratio = (miss.square().mean(-1) + 1e-10) / (patterns.square().sum(-2).mean(-1) + 1e-10)
-    return (ratio - ratio.log() - 1).mean(-1) / 2
+    return 10 * torch.log1p((ratio - ratio.log() - 1) / 20).mean(-1)  # one outlier must not swamp a batch
 
 
 def _step_weights(row: Row, trajectories: int, steps: int) -> Float[Tensor, "trajectory step"]:
@@ -70,7 +70,7 @@ def _step_weights(row: Row, trajectories: int, steps: int) -> Float[Tensor, "tra
 
 class NextFrame(ContinuousBackbone):
     whole_frames: ClassVar[bool] = True
-    temperatures: ClassVar[tuple[float, ...]] = (0.9, 1.0, 1.1, 1.25, 1.5)
+    temperatures: ClassVar[tuple[float, ...]] = (0.9, 1.0, 1.1, 1.2, 1.4)
 
     def __init__(self, settings: ModelSettings, tokens: FrameTokens, context: int) -> None:
         super().__init__(settings, tokens, context, vectors=2 + 2 * len(tokens.cells))

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from pdeherd.compose import compose, read_yaml
+from pdeherd.compose import compose, is_yaml, read_yaml
 from pdeherd.errors import PdeherdError, unknown
 from pdeherd.files import packaged
 from pdeherd.overrides import apply
@@ -44,7 +44,7 @@ def submit(overrides: dict[str, str]) -> None:
     cluster_keys = {key: overrides.pop(key) for key in list(overrides) if key.startswith("slurm.")}
     profile = read_yaml(_profile(cluster_keys.pop("slurm.profile", "cpu")))
     cluster = apply(SubmitSettings, {"slurm": profile}, cluster_keys).slurm
-    if not overrides.get("recipe", "").endswith((".yaml", ".yml")):
+    if not is_yaml(overrides.get("recipe", "")):
         # The compute nodes decide the default size, not this machine.
         overrides.setdefault("size", "base" if cluster.gpus_per_node else "cpu")
     settings = compose(overrides)
@@ -67,7 +67,7 @@ def submit(overrides: dict[str, str]) -> None:
 
 def _profile(name: str) -> Path:
     profiles = {path.stem: path for path in (packaged("slurm") / "profiles").glob("*.yaml")}
-    if name.endswith((".yaml", ".yml")):
+    if is_yaml(name):
         return Path(name).expanduser()
     if name not in profiles:
         raise unknown("slurm.profile", name, profiles)

@@ -18,7 +18,7 @@ from pdeherd.world import World
 
 Result = TypeVar("Result")
 CACHE_BYTES = {"cpu": 48 << 20, "cuda": 8 << 30}
-CRPS_TIE, WANTED_COVERAGE = 1.01, 0.98
+CRPS_TIE, WANTED_COVERAGE = 1.01, 0.978
 SWEPT_HISTORIES = (1, 2, 3, 5)
 
 
@@ -145,7 +145,9 @@ def best_trial(trials: list[dict[str, Any]]) -> dict[str, Any]:
     """The least CRPS. The score is flat near its minimum, so within a hair of it, error bars that hold come first."""
     least = min(trial["crps"] for trial in trials)
     near = [trial for trial in trials if trial["crps"] <= CRPS_TIE * least] or trials
-    return max(near, key=lambda trial: (min(trial["coverage_3_sigma"], WANTED_COVERAGE), -trial["crps"]))
+    return max(
+        near, key=lambda trial: (min(trial["coverage_3_sigma"], WANTED_COVERAGE), -abs(trial["spread_over_error"] - 1))
+    )
 
 
 def _number(value: Tensor) -> float | None:

@@ -32,7 +32,7 @@ class Session:
         self.backbone, self.decoder, self.shape = backbone, decoder, shape
         tokens, device, self.lag = backbone.tokens, backbone.device, backbone.units_per_frame
         frames, rows = shape.known_frames + shape.new_frames, shape.cases * shape.draws
-        self.layout, self.rotary = backbone.lay_out(((shape.example_frames,) * shape.examples + (frames,),))
+        self.layout, self.tables = backbone.lay_out(((shape.example_frames,) * shape.examples + (frames,),))
         frame_length = tokens.cell_count * backbone.per_cell
         self.unit_length = frame_length // self.lag
         self.query_start = len(self.layout) - 2 - frames * frame_length
@@ -83,8 +83,8 @@ class Session:
         hidden = backbone.with_markers(torch.cat([nothing, *content], 1), self.layout.source[:length])
         visible = self.keys[:length] < self.layout.end_visible[:length, None]
         shared = self.decoder.new_caches(shape.cases, length)
-        cos, sin = (part[:, :length] for part in self.rotary)
-        hidden = self.decoder(hidden, (cos, sin), shared, self.keys[:length], visible)
+        tables = self.tables.map(lambda table: table[:, :length])
+        hidden = self.decoder(hidden, tables, shared, self.keys[:length], visible)
         for cache, prompt in zip(self.caches, shared, strict=True):
             cache.unflatten(1, (shape.cases, -1))[..., :length, :] = prompt[:, :, None]
         known_units = backbone.to_units(self.history)
@@ -97,13 +97,13 @@ class Session:
         last = self.drawn + (self.shape.known_frames * self.lag - 1)
         hidden = self.backbone.embed(self.units.index_select(1, last + self.keys[: self.lag + 1]), last)[:, 0]
         positions = last * self.unit_length + self.keys[self.query_start : self.query_start + self.unit_length]
-        cos, sin = (part.index_select(1, positions) for part in self.rotary)
+        tables = self.tables.map(lambda table: table.index_select(1, positions))
         if self.is_static:
-            hidden = self.decoder(hidden, (cos, sin), self.caches, positions, self.keys <= positions[-1:, None])
+            hidden = self.decoder(hidden, tables, self.caches, positions, self.keys <= positions[-1:, None])
         else:
             filled = int(positions[-1]) + 1
             caches = [cache[:, :, :, :filled] for cache in self.caches]
-            hidden = self.decoder(hidden, (cos, sin), caches, positions, None)
+            hidden = self.decoder(hidden, tables, caches, positions, None)
         self._draw(hidden)
 
     def _draw(self, hidden: Float[Tensor, "row token width"]) -> None:
