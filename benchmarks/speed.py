@@ -190,7 +190,8 @@ def generate(dims: str) -> list[dict[str, Any]]:
 
 def large(peak_tflops: float) -> dict[str, Any]:
     """The share of the card's dense bf16 peak that `size=large` reaches. Attention is counted only where it is done."""
-    settings = compose({"recipe": "zebra_2d", "size": "large", "train.batch": "2", "train.packs": "[[3]]"})
+    fitted = {"train.batch": "2", "train.packs": "[[3]]", "train.activation_checkpointing": "false"}
+    settings = compose({"recipe": "zebra_2d", "size": "large"} | fitted)
     work, _, length, backbone = our_training(settings)
     rate = settings.train.batch * length / race({"ours": work}, 3, calls=3, warm_up=5)["ours"]
     matrices = sum(weight.numel() for weight in (*backbone.model.layers.parameters(), backbone.lm_head.weight))

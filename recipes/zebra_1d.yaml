@@ -24,7 +24,7 @@ by_size:
   base:
     tokenizer:
       train: {steps: 8000}
-    train: {steps: 20000, batch: 12}
+    train: {steps: 12000}
     evaluation: {generated: 1200}
   paper:
     evaluation: {generated: 1200}

@@ -27,7 +27,7 @@ by_size:
       train: {steps: 5000, batch: 64}
     shards: {views: 4}
     model: {width: 384, heads: 6}
-    train: {steps: 8000, batch: 4, packs: [[3], [2, 1]]}
+    train: {steps: 4000, batch: 8, packs: [[3], [2, 1]]}
     evaluation: {trajectories: 240, ensemble_trajectories: 24, samples: 8, sweep: false}
   paper:
     tokenizer:

@@ -33,9 +33,10 @@ def test_a_full_code_restores_any_grid_in_its_own_units(grid, channels, periodic
     torch.testing.assert_close(restored.flatten(0, 1) / scales, frames / scales, atol=1e-4, rtol=0)
 
 
-def test_the_code_is_as_small_as_the_data_allow_and_keeps_distances():
+@pytest.mark.parametrize("patch", [16, 2000])
+def test_the_code_is_as_small_as_the_data_allow_and_keeps_distances(patch):
     torch.manual_seed(0)
-    frames = (torch.randn(500, 4, 3) @ torch.randn(3, 16)).view(500, 1, 64)
+    frames = (torch.randn(500, 4, 3) @ torch.randn(3, patch)).view(500, 1, -1)
     frames = torch.cat([frames, -frames])
     tokenizer = fitted(frames, cells=4, code_size=16)
     assert tokenizer.tokens.code == 3

@@ -167,7 +167,9 @@ def test_ten_and_ten_steps_equal_twenty(tmp_path, monkeypatch, recipe):
     assert "train.steps: 20 there, 30 now" in refusal(
         "pretrain", f"recipe={recipe}", "train.steps=30", output=tmp_path / "halves"
     )
+    monkeypatch.setenv("PDEHERD_CACHE", str(tmp_path / "another cache"))
     pdeherd("pretrain", recipe=tmp_path / "halves/config.yaml")
+    assert not (tmp_path / "another cache/tokenizers").exists()
     assert_same_weights(tmp_path / "whole", tmp_path / "halves")
     whole, halves = ([(r["step"], r["rate"], r["loss"]) for r in metrics(tmp_path / n)] for n in ("whole", "halves"))
     assert whole == halves

@@ -42,6 +42,11 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def copy_folder(source: Path, target: Path) -> None:
+    with atomic(target) as scratch:
+        shutil.copytree(source, scratch, ignore=shutil.ignore_patterns(".*"))
+
+
 def require_absent(path: Path) -> None:
     if path.exists():
         raise PdeherdError(f"{path} exists already. Choose another output=, or delete it.")

@@ -19,11 +19,11 @@ from pdeherd.evaluation.plots import loss_figure
 from pdeherd.evaluation.protocol import Evaluator, pose
 from pdeherd.evaluation.report import Report, summary
 from pdeherd.evaluation.token_loss import token_frequency_loss
-from pdeherd.files import atomic, fingerprint, read_versioned, write_json, write_text
+from pdeherd.files import atomic, copy_folder, read_versioned, remove, write_json, write_text
 from pdeherd.inference import storage
 from pdeherd.inference.card import model_card
 from pdeherd.inference.forecaster import Forecaster
-from pdeherd.run_folder import RESULTS, check_free_or_same, output_folder, write_settings
+from pdeherd.run_folder import RESULTS, check_free_or_same, has_progress, output_folder, write_settings
 from pdeherd.settings import Settings, check_batch, shareable
 from pdeherd.stages import Stages
 from pdeherd.tokenizers.tokenizer import tokenizer_report
@@ -53,9 +53,11 @@ class _Run:
 
     def __init__(self, settings: Settings, world: World, folder: Path) -> None:
         self.settings, self.world, self.folder = settings, world, folder
-        self.stages = Stages(settings, world)
+        kept = folder / "tokenizer"
+        self.resumes = world.on_first_rank(lambda: has_progress(folder) and kept.exists())
+        self.stages = Stages(settings, world, kept if self.resumes else None)
         self.pretraining = Pretraining(settings, self.stages.shards)
-        self.inputs = fingerprint(self.stages.shards.manifest)
+        self.inputs = self.stages.shards.key
         self.described, self.splits = settings, self.stages.splits
         if settings.shards.source:
             self.described, self.splits = origin_of(self.stages.shards, settings, self.pretraining.tokenizer, world)
@@ -86,7 +88,7 @@ class _Run:
             pose(self.splits[split], settings.evaluation, self.pretraining.window, self.pretraining.most_examples)
         checkpoints = Checkpoints(folder / "checkpoints", settings.train.keep_checkpoints, self.inputs)
         world.on_first_rank(checkpoints.newest_whole)  # refuses changed data before anything is written
-        world.on_first_rank(lambda: write_settings(folder, settings))
+        world.on_first_rank(self._claim_folder)
         say(
             f"Pretraining {sum(weight.numel() for weight in task.parameters()):,} parameters on windows of "
             f"{self.pretraining.window} frames, with up to {self.pretraining.most_examples} examples"
@@ -95,6 +97,12 @@ class _Run:
         return Training(
             "Pretraining", task, settings.train, world, tracker, checkpoints, settings.seed, self._upload_snapshot
         ).run()
+
+    def _claim_folder(self) -> None:
+        write_settings(self.folder, self.settings)
+        if not self.resumes:
+            remove(self.folder / "tokenizer")
+            copy_folder(self.stages.shards.folder / "tokenizer", self.folder / "tokenizer")
 
     def _finish(self, weights: Weights) -> None:
         settings, world = self.settings, self.world
@@ -106,8 +114,8 @@ class _Run:
         def write() -> None:
             records = read_metrics(self.folder)
             report.figures |= self._training_figures(records[-1]) | {"temperature_trials": trials}
-            stages = {} if settings.shards.source else {"tokenizer": read_metrics(self.stages.tokenizer_run)}
-            report.pictures["losses"] = loss_figure(stages | {"backbone": records})
+            stages = {"tokenizer": read_metrics(self.folder / "tokenizer"), "backbone": records}
+            report.pictures["losses"] = loss_figure({name: logged for name, logged in stages.items() if logged})
             if not (self.folder / "model").exists():
                 with atomic(self.folder / "model") as scratch:
                     self._save(model, scratch, report.figures)

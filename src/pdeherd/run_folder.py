@@ -12,7 +12,7 @@ from pdeherd.overrides import check, flatten
 from pdeherd.settings import PATHS, Settings, learnt_by_run
 
 RESULTS = ("model", "evaluation.json", "report.html")
-CONTENTS = ("config.yaml", "metrics.jsonl", "checkpoints", *RESULTS)
+CONTENTS = ("config.yaml", "metrics.jsonl", "tokenizer", "checkpoints", *RESULTS)
 
 
 def output_folder(settings: Settings) -> Path:
@@ -23,6 +23,10 @@ def output_folder(settings: Settings) -> Path:
 
 def settings_of(folder: Path) -> Settings:
     return check(Settings, read_yaml(folder / "config.yaml"))
+
+
+def has_progress(folder: Path) -> bool:
+    return any(folder.glob("checkpoints/*step-*[0-9]")) or any((folder / name).exists() for name in RESULTS)
 
 
 def check_free_or_same(folder: Path, settings: Settings) -> None:
@@ -38,7 +42,7 @@ def check_free_or_same(folder: Path, settings: Settings) -> None:
         raise PdeherdError(
             f"{folder} holds {', '.join(taken)} of something else. Choose another output= folder."
         ) from None
-    if not any(folder.glob("checkpoints/*step-*[0-9]")) and not set(taken) & set(RESULTS):
+    if not has_progress(folder):
         return  # that run stopped before it had anything to keep
     before, after = (flatten(learnt_by_run(each)) for each in (earlier, settings))
     changed = [key for key in before | after if before.get(key) != after.get(key)]

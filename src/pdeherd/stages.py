@@ -19,6 +19,7 @@ from pdeherd.files import (
     FORMAT_VERSIONS,
     atomic,
     checksum,
+    copy_folder,
     fingerprint,
     read_versioned,
     remove,
@@ -40,8 +41,9 @@ SAMPLED_NUMBERS: dict[Split, int] = {"train": 1 << 25, "validation": 1 << 21}
 
 
 class Stages:
-    def __init__(self, settings: Settings, world: World) -> None:
-        self.settings, self.world = settings, world
+    def __init__(self, settings: Settings, world: World, tokenizer: Path | None = None) -> None:
+        """A run that is under way brings its own `tokenizer`, and so outlives the cache."""
+        self.settings, self.world, self._given_tokenizer = settings, world, tokenizer
 
     @cached_property
     def splits(self) -> Splits:
@@ -85,6 +87,7 @@ class Stages:
             report = reconstruction_report(task.tokenizer.to(world.device).eval(), samples["validation"])
             with atomic(folder / "tokenizer") as scratch:
                 task.tokenizer.save(scratch, report)
+                shutil.copy(folder / "metrics.jsonl", scratch)
             remove(folder / "checkpoints")
 
         world.on_first_rank(publish)
@@ -97,7 +100,7 @@ class Stages:
             from pdeherd.data.remote import open_source
 
             return open_source(settings.shards.source, self.world)
-        tokenizer = self.tokenizer_run / "tokenizer"
+        tokenizer = self._given_tokenizer or self.tokenizer_run / "tokenizer"
         inputs = self.splits.key, checksum(tokenizer / "weights.safetensors"), settings.data.symmetries, settings.seed
         key = fingerprint(FORMAT_VERSIONS["shards"], inputs, settings.shards.model_dump())
         folder = cache_folder() / "shards" / key
@@ -130,8 +133,7 @@ class Stages:
 
         def publish() -> None:
             if not (folder / "tokenizer").exists():
-                with atomic(folder / "tokenizer") as scratch:
-                    shutil.copytree(tokenizer_folder, scratch)
+                copy_folder(tokenizer_folder, folder / "tokenizer")
             manifest = {
                 "data": datasets["train"].name,
                 "data_key": self.splits.key,

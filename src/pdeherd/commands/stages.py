@@ -1,7 +1,6 @@
 """`pdeherd generate`, `tokenize`, `shard` and `pretrain`."""
 
 import filecmp
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 from pdeherd.compose import compose
 from pdeherd.console import say
 from pdeherd.errors import PdeherdError
-from pdeherd.files import atomic
+from pdeherd.files import copy_folder
 from pdeherd.run_folder import check_free_or_same, output_folder
 from pdeherd.settings import Settings
 
@@ -87,8 +86,7 @@ def _export(artifact: Path, output: str | None) -> None:
     target = Path(output).expanduser()
     own = [path.relative_to(artifact) for path in artifact.rglob("[!.]*") if path.is_file()]
     if not target.exists() or not any(target.iterdir()):
-        with atomic(target) as scratch:
-            shutil.copytree(artifact, scratch, ignore=shutil.ignore_patterns(".*"))
+        copy_folder(artifact, target)
     elif not all((target / name).is_file() and filecmp.cmp(artifact / name, target / name) for name in own):
         raise PdeherdError(f"{target} holds something else. Choose an empty output= folder.")
     say(f"Copied to {target}")

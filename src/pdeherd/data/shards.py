@@ -14,7 +14,7 @@ from jaxtyping import Shaped
 from pdeherd.data.dataset import group_rows
 from pdeherd.data.shard_writer import index_path
 from pdeherd.errors import PdeherdError
-from pdeherd.files import checksum, read_versioned
+from pdeherd.files import checksum, fingerprint, read_versioned
 
 OPEN_SHARDS = 32
 
@@ -46,6 +46,12 @@ class ShardSet:
         self.frame_shape = tuple(self.manifest["frame_shape"])
         self._verified: set[Path] = set()
         self.open = lru_cache(OPEN_SHARDS)(self._open)
+
+    @property
+    def key(self) -> str:
+        """Stands for the tokens and the tokenizer."""
+        sums = {split: [entry["sha256"] for entry in self.entries(split)] for split in self.manifest["splits"]}
+        return fingerprint(sums, self.manifest["tokenizer_sha256"])
 
     def entries(self, split: str) -> list[dict[str, Any]]:
         return self.manifest["splits"][split]["shards"]

@@ -18,6 +18,7 @@ from pdeherd.training.task import Batch, Metrics, Split, Task
 
 Sample = Float[Tensor, "frame channel *space"]
 PATCHES_FOR_PCA = 1 << 16
+LARGEST_EXACT_PCA = 1024  # numbers in a patch; the exact way is cubic in them
 
 
 def sample_frames(dataset: Dataset, numbers: int, seed: int) -> Sample:
@@ -28,6 +29,17 @@ def sample_frames(dataset: Dataset, numbers: int, seed: int) -> Sample:
     each = math.ceil(wanted / len(rows))
     frames = [dataset[row].values[rng.permutation(dataset.frames[row])[:each]] for row in rows]
     return torch.from_numpy(np.concatenate(frames))
+
+
+def _principal_components(
+    patches: Float[Tensor, "patch number"], count: int
+) -> tuple[Float[Tensor, " component"], Float[Tensor, "number component"]]:
+    """At least the leading `count`, if there are so many, with their sums of squares."""
+    if patches.shape[1] <= LARGEST_EXACT_PCA:
+        energies, directions = torch.linalg.eigh(patches.T @ patches)
+        return energies.flip(0), directions.flip(1)
+    _, singular, directions = torch.svd_lowrank(patches, min(count + 32, *patches.shape), niter=3)
+    return singular.square(), directions
 
 
 def initial_tokenizer(dataset: Dataset, sample: Sample, settings: TokenizerSettings) -> Tokenizer:
@@ -50,13 +62,12 @@ def initial_tokenizer(dataset: Dataset, sample: Sample, settings: TokenizerSetti
     cutter = normalising(Tokenizer(frame, shape))
     every = max(1, len(sample) * cutter.tokens.cell_count // PATCHES_FOR_PCA)
     patches = cutter.patches(sample[::every]).flatten(0, -2).double()
-    energies, directions = (part.flip(-1) for part in torch.linalg.eigh(patches.T @ patches / len(patches)))
-    size = min(settings.code_size, len(energies))
+    energies, directions = _principal_components(patches, settings.code_size)
+    size, total = min(settings.code_size, len(energies)), patches.square().sum()
     if settings.kind == "continuous":
-        lost = energies.sum() - energies.cumsum(0)
-        size = min(size, 1 + int((lost > settings.tolerance**2 * energies.sum()).sum()))
+        size = min(size, 1 + int((total - energies.cumsum(0) > settings.tolerance**2 * total).sum()))
     tokenizer = normalising(Tokenizer(frame, shape.model_copy(update={"code_size": size})))
-    gain = math.sqrt(size / len(energies))  # latents then have unit mean square
+    gain = math.sqrt(size / patches.shape[1])  # latents then have unit mean square
     tokenizer.encoder.linear.weight.data.copy_(directions[:, :size].T * gain)
     tokenizer.decoder.linear.weight.data.copy_(directions[:, :size] / gain)
     return tokenizer
