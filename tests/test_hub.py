@@ -86,7 +86,7 @@ def test_training_streams_shards_from_the_hub(hub, tmp_path):
     commands(
         hub,
         ["shard", *SMOKE, *recipe, "data=advection", "shards.megabytes=0.02", "hub.repo=lab/tokens"],
-        ["shard", *SMOKE, *recipe, "data=advection", f"output={tmp_path / 'shards'}"],
+        ["shard", *SMOKE, *recipe, "data=advection", f"output={tmp_path}"],
         ["push", f"shards={tmp_path / 'shards'}", "hub.repo=lab/tokens"],
         ["cache", str(tmp_path / "elsewhere")],
         ["pretrain", *SMOKE, *recipe, "shards.source=lab/tokens", f"output={tmp_path / 'streamed'}"],
@@ -103,7 +103,7 @@ def test_training_streams_shards_from_the_hub(hub, tmp_path):
 def test_training_streams_shards_from_a_url_without_their_data(hub, tmp_path):
     np.save(tmp_path / "u.npy", drifting_waves())
     pdeherd("pretrain", f"data.path={tmp_path / 'u.npy'}", output=tmp_path / "local")
-    pdeherd("shard", f"data.path={tmp_path / 'u.npy'}", output=tmp_path / "shards")
+    pdeherd("shard", f"data.path={tmp_path / 'u.npy'}", output=tmp_path)
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     try:

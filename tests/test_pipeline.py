@@ -84,10 +84,16 @@ def test_other_work_in_the_output_folder_is_left_alone(tmp_path):
     np.save(tmp_path / "u.npy", drifting_waves(seed=1))
     assert "have changed" in refusal("pretrain", data, output=run)
     assert "exists already" in refusal("evaluate", model=run, output=run)
-    assert "something else" in refusal("shard", output=run)
+    assert "something else" in refusal("tokenize", output=run)
     assert snapshot(run) == before
     (tmp_path / "config.yaml").write_text("mine: true")
     assert "something else" in refusal("pretrain", output=tmp_path)
+
+
+def test_the_stages_take_the_same_overrides_one_after_another(tmp_path):
+    for stage in ("generate", "tokenize", "shard", "pretrain", "shard"):
+        pdeherd(stage, "data=advection", output=tmp_path)
+    assert {"train", "tokenizer", "shards", "model"} <= {path.name for path in tmp_path.iterdir()}
 
 
 @shares_runs

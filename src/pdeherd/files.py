@@ -1,5 +1,6 @@
 """Atomic writes, checksums and versioned JSON."""
 
+import filecmp
 import hashlib
 import json
 import os
@@ -42,9 +43,15 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def copy_folder(source: Path, target: Path) -> None:
-    with atomic(target) as scratch:
-        shutil.copytree(source, scratch, ignore=shutil.ignore_patterns(".*"))
+def copy_unless_there(source: Path, target: Path) -> None:
+    """Copy a folder, or check that `target` already is a copy. Logs may differ."""
+    files = [path for path in source.rglob("[!.]*") if path.is_file() and path.suffix != ".jsonl"]
+    twins = [target / path.relative_to(source) for path in files]
+    if not target.exists():
+        with atomic(target) as scratch:
+            shutil.copytree(source, scratch, ignore=shutil.ignore_patterns(".*"))
+    elif not all(twin.is_file() and filecmp.cmp(path, twin) for path, twin in zip(files, twins, strict=True)):
+        raise PdeherdError(f"{target} holds something else. Choose another output= folder.")
 
 
 def require_absent(path: Path) -> None:

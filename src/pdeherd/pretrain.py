@@ -19,7 +19,7 @@ from pdeherd.evaluation.plots import loss_figure
 from pdeherd.evaluation.protocol import Evaluator, pose
 from pdeherd.evaluation.report import Report, summary
 from pdeherd.evaluation.token_loss import token_frequency_loss
-from pdeherd.files import atomic, copy_folder, read_versioned, remove, write_json, write_text
+from pdeherd.files import atomic, copy_unless_there, read_versioned, remove, write_json, write_text
 from pdeherd.inference import storage
 from pdeherd.inference.card import model_card
 from pdeherd.inference.forecaster import Forecaster
@@ -99,10 +99,11 @@ class _Run:
         ).run()
 
     def _claim_folder(self) -> None:
-        write_settings(self.folder, self.settings)
         if not self.resumes:
-            remove(self.folder / "tokenizer")
-            copy_folder(self.stages.shards.folder / "tokenizer", self.folder / "tokenizer")
+            if (self.folder / "config.yaml").exists():  # of a run that stopped before its first checkpoint
+                remove(self.folder / "tokenizer")
+            copy_unless_there(self.stages.shards.folder / "tokenizer", self.folder / "tokenizer")
+        write_settings(self.folder, self.settings)
 
     def _finish(self, weights: Weights) -> None:
         settings, world = self.settings, self.world

@@ -12,7 +12,7 @@ from pdeherd.overrides import check, flatten
 from pdeherd.settings import PATHS, Settings, learnt_by_run
 
 RESULTS = ("model", "evaluation.json", "report.html")
-CONTENTS = ("config.yaml", "metrics.jsonl", "tokenizer", "checkpoints", *RESULTS)
+CONTENTS = ("config.yaml", "metrics.jsonl", "checkpoints", *RESULTS)
 
 
 def output_folder(settings: Settings) -> Path:

@@ -19,7 +19,7 @@ from pdeherd.files import (
     FORMAT_VERSIONS,
     atomic,
     checksum,
-    copy_folder,
+    copy_unless_there,
     fingerprint,
     read_versioned,
     remove,
@@ -132,8 +132,7 @@ class Stages:
             described[split] = {"views": views, "shards": world.share(f"Sharding {split}", list(writer.shards), write)}
 
         def publish() -> None:
-            if not (folder / "tokenizer").exists():
-                copy_folder(tokenizer_folder, folder / "tokenizer")
+            copy_unless_there(tokenizer_folder, folder / "tokenizer")
             manifest = {
                 "data": datasets["train"].name,
                 "data_key": self.splits.key,

@@ -22,8 +22,9 @@ def push(overrides: dict[str, str]) -> None:
     if settings.hub.repo is None or (model is None) == (settings.shards is None):
         raise PdeherdError("Give hub.repo=org/name, and either model=FOLDER or shards=FOLDER.")
     folder = Path(model or str(settings.shards)).expanduser()
+    if (inner := folder / ("model" if model else "shards")).is_dir():
+        folder = inner
     if model:
-        folder = folder / "model" if (folder / "model").is_dir() else folder
         read_versioned(folder / "pdeherd.json", "model")
     else:
         from pdeherd.data.shards import ShardSet

@@ -1,6 +1,5 @@
 """`pdeherd generate`, `tokenize`, `shard` and `pretrain`."""
 
-import filecmp
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING
 from pdeherd.compose import compose
 from pdeherd.console import say
 from pdeherd.errors import PdeherdError
-from pdeherd.files import copy_folder
+from pdeherd.files import copy_unless_there
 from pdeherd.run_folder import check_free_or_same, output_folder
 from pdeherd.settings import Settings
 
@@ -52,7 +51,7 @@ def tokenize(overrides: dict[str, str]) -> None:
         from pdeherd.stages import Stages
 
         folder = Stages(settings, world).tokenizer_run / "tokenizer"
-        world.on_first_rank(lambda: _export(folder, settings.output))
+        world.on_first_rank(lambda: _export(folder, settings.output, "tokenizer"))
 
 
 def shard(overrides: dict[str, str]) -> None:
@@ -63,7 +62,7 @@ def shard(overrides: dict[str, str]) -> None:
         shards = Stages(settings, world).shards
         world.on_first_rank(shards.verify)
         say(f"Shards: {shards.folder}")
-        world.on_first_rank(lambda: _export(shards.folder, settings.output))
+        world.on_first_rank(lambda: _export(shards.folder, settings.output, "shards"))
         if repo := settings.hub.repo:
             from pdeherd.commands.push import push_folder
 
@@ -79,14 +78,8 @@ def pretrain(overrides: dict[str, str]) -> None:
         pretrain.pretrain(settings, world)
 
 
-def _export(artifact: Path, output: str | None) -> None:
-    """Copy a cached artifact to where the user asked for it."""
-    if output is None:
-        return
-    target = Path(output).expanduser()
-    own = [path.relative_to(artifact) for path in artifact.rglob("[!.]*") if path.is_file()]
-    if not target.exists() or not any(target.iterdir()):
-        copy_folder(artifact, target)
-    elif not all((target / name).is_file() and filecmp.cmp(artifact / name, target / name) for name in own):
-        raise PdeherdError(f"{target} holds something else. Choose an empty output= folder.")
-    say(f"Copied to {target}")
+def _export(artifact: Path, output: str | None, name: str) -> None:
+    """Into a subfolder, so that all stages can be given the same output."""
+    if output is not None:
+        copy_unless_there(artifact, target := Path(output).expanduser() / name)
+        say(f"Copied to {target}")
