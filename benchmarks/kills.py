@@ -55,11 +55,13 @@ def kill_once(folder: Path, engine: str, steps: int, stage: str, after: int, aim
         return bool(records) and records[-1]["step"] >= after
 
     stale, processes = saves(), start(folder, engine, steps)
-    for condition, pause in ((is_due, 0.005), (lambda: not aim or bool(saves() - stale), 0.0002)):
-        while not condition():
-            if any(process.poll() is not None for process in processes):
-                sys.exit("The run ended before it could be killed.")
-            time.sleep(pause)
+    while not is_due():
+        if any(process.poll() is not None for process in processes):
+            sys.exit("The run ended before it could be killed.")
+        time.sleep(0.005)
+    patience = time.monotonic() + 0.3
+    while aim and not saves() - stale and time.monotonic() < patience:
+        time.sleep(0.0002)
     time.sleep(0 if aim else rng.uniform(0, 0.02))
     for process in processes:
         process.kill()
