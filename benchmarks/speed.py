@@ -92,7 +92,7 @@ def our_training(settings: Settings) -> tuple[Work, int, int, Any]:
         packs, rng.integers(frame.codebook, size=shape) if frame.codebook else rng.random(shape, np.float32)
     )
     engine = start_engine(PretrainTask(backbone, {"train": sampler}, settings.train), settings.train, World(), {})
-    length = min(row_length(sequences_of(pack, WINDOW), frame.cell_count * backbone.per_cell) for pack in packs)
+    length = min(row_length(sequences_of(pack, WINDOW), frame.per_frame) for pack in packs)
     return lambda: [engine.step(step, 1e-4) for step in range(len(packs))], len(packs), length, backbone
 
 

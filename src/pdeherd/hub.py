@@ -46,12 +46,12 @@ def reported(action: str) -> Iterator[None]:
         ) from None
 
 
-def snapshot(repo: str, kind: Kind, revision: str | None) -> Path:
+def download_model(repo: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 
     with reported(f"download {repo}"):
-        wanted = FILES[kind] + TOKENIZER_FILES
-        return Path(snapshot_download(repo, repo_type=kind, revision=revision, allow_patterns=wanted))
+        wanted = FILES["model"] + TOKENIZER_FILES
+        return Path(snapshot_download(repo, revision=revision, allow_patterns=wanted))
 
 
 def upload(folder: Path, repo: str, kind: Kind, private: bool, message: str) -> str:

@@ -67,8 +67,7 @@ class Backbone(nn.Module, ABC):
         super().__init__()
         self.settings, self.tokens, self.context = settings, tokens, context
         self.first_marker = tokens.codebook or 0
-        self.per_cell = tokens.code if tokens.codebook else 1
-        self.units_per_frame = 1 if self.whole_frames else tokens.cell_count * self.per_cell
+        self.units_per_frame = 1 if self.whole_frames else tokens.per_frame
         self.model = LlamaModel(self.llama_config(attn_implementation="pdeherd"))
         self.run_layer: Callable[..., Hidden] = _run_layer
         self.recomputes_activations = False
@@ -106,7 +105,7 @@ class Backbone(nn.Module, ABC):
         self.run_layer = compiled(_run_layer, self.device)
 
     def lay_out(self, sequences: Sequences, length: int = 0) -> tuple[Layout, Positions]:
-        layout = lay_out(sequences, self.tokens.cell_count, self.per_cell, self.whole_frames, length)
+        layout = lay_out(sequences, self.tokens.cell_count, self.tokens.per_cell, self.whole_frames, length)
         if self.is_stock:
             positions = stock_positions(layout, self.model.rotary_emb.inv_freq.cpu())
         else:
@@ -122,7 +121,7 @@ class Backbone(nn.Module, ABC):
         padded = F.pad(tokens, (0, 0, 0, 0, 1, 0))
         if self.whole_frames:
             return padded
-        return padded.reshape(*tokens.shape[:-3], -1, 1, self.tokens.code // self.per_cell)
+        return padded.reshape(*tokens.shape[:-3], -1, 1, self.tokens.code // self.tokens.per_cell)
 
     def embed_trajectories(self, tokens: Trajectories) -> Float[Tensor, "row token width"]:
         units = self.to_units(tokens)

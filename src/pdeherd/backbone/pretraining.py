@@ -61,8 +61,7 @@ class Pretraining:
 
     def untrained(self) -> PretrainTask:
         settings, tokens = self.settings, self.tokenizer.tokens
-        frame_length = tokens.cell_count * (tokens.code if tokens.codebook else 1)
-        context = row_length(sequences_of((self.most_examples + 1,), self.window), frame_length)
+        context = row_length(sequences_of((self.most_examples + 1,), self.window), tokens.per_frame)
         torch.manual_seed(settings.seed)
         backbone = OBJECTIVES[settings.model.objective](settings.model, tokens, context)
         if isinstance(backbone, NextToken) and self.tokenizer.quantizer and settings.model.init == "tuned":

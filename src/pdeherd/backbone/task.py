@@ -34,10 +34,9 @@ class PretrainTask(Task):
 
     def _lay_out(self, pack: Pack, rows: int) -> Row:
         sampler, backbone = self.samplers["train"], self.backbone
-        frame_length = backbone.tokens.cell_count * backbone.per_cell
         # Packs of equally many trajectories differ by a few markers. Padded alike, they share one compilation.
         alike = [other for other in sampler.packs if sum(other) == sum(pack)]
-        length = max(row_length(sequences_of(other, sampler.window), frame_length) for other in alike)
+        length = max(row_length(sequences_of(other, sampler.window), backbone.tokens.per_frame) for other in alike)
         dtype = product_dtype(self.settings.precision, backbone.device)
         return backbone.row(sequences_of(pack, sampler.window), length, rows, dtype, self.settings.compile)
 

@@ -48,7 +48,7 @@ class Evaluator:
     def over(self, label: str, cases: Cases, draws: int, work: Callable[[CaseBatch], Result]) -> list[Result]:
         """`work` on every batch. Batches do not depend on the number of ranks, so neither do results."""
         backbone = self.model.backbone
-        positions = (cases.examples + 1) * cases.window * backbone.tokens.cell_count * backbone.per_cell
+        positions = (cases.examples + 1) * cases.window * backbone.tokens.per_frame
         per_case = draws * positions * 4 * backbone.settings.width * backbone.settings.depth
         size = max(1, min(CACHE_BYTES[backbone.device.type] // per_case, 4096 // draws))
         parts = [slice(first, first + size) for first in range(0, len(cases), size)]

@@ -191,8 +191,7 @@ class Forecaster:
 
     def _require_room(self, examples: int) -> None:
         if examples > self.most_examples:
-            tokens = self.backbone.tokens.cell_count * self.backbone.per_cell
-            needed = row_length(((self.window,) * (examples + 1),), tokens)
+            needed = row_length(((self.window,) * (examples + 1),), self.backbone.tokens.per_frame)
             raise PdeherdError(
                 f"{examples} examples and the query take {needed} tokens, but the context holds "
                 f"{self.backbone.context}, which is {self.most_examples} examples. "

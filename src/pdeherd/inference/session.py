@@ -33,10 +33,9 @@ class Session:
         tokens, device, self.lag = backbone.tokens, backbone.device, backbone.units_per_frame
         frames, rows = shape.known_frames + shape.new_frames, shape.cases * shape.draws
         self.layout, self.tables = backbone.lay_out(((shape.example_frames,) * shape.examples + (frames,),))
-        frame_length = tokens.cell_count * backbone.per_cell
-        self.unit_length = frame_length // self.lag
-        self.query_start = len(self.layout) - 2 - frames * frame_length
-        self.prompt_length = self.query_start + shape.known_frames * frame_length
+        self.unit_length = tokens.per_frame // self.lag
+        self.query_start = len(self.layout) - 2 - frames * tokens.per_frame
+        self.prompt_length = self.query_start + shape.known_frames * tokens.per_frame
         self.keys = torch.arange(len(self.layout), device=device)
 
         dtype = torch.long if tokens.codebook else torch.float32

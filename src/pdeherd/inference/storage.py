@@ -10,7 +10,7 @@ from pdeherd.acceleration import default_device
 from pdeherd.backbone.objectives import OBJECTIVES
 from pdeherd.errors import PdeherdError
 from pdeherd.files import read_versioned, write_versioned
-from pdeherd.hub import is_repo_id, snapshot
+from pdeherd.hub import download_model, is_repo_id
 from pdeherd.inference.forecaster import Forecaster, Sampling
 from pdeherd.settings import ModelSettings, Precision, Settings, shareable
 from pdeherd.tensor_files import read_tensors, write_tensors
@@ -46,9 +46,9 @@ def model_folder(source: str | Path, revision: str | None = None) -> Path:
         return path / "model" if (path / "model" / DESCRIPTION).exists() else path
     # A mistyped folder must not be sent to the hub as a name.
     if isinstance(source, str) and is_repo_id(source) and not path.parent.is_dir() and path.parts[0] != "runs":
-        return snapshot(source, "model", revision)
+        return download_model(source, revision)
     if isinstance(source, str) and source.startswith("hf://"):
-        return snapshot(source.removeprefix("hf://"), "model", revision)
+        return download_model(source.removeprefix("hf://"), revision)
     raise PdeherdError(f"There is no model folder at {source}. Check the path, or name a hub model as hf://org/name.")
 
 

@@ -36,6 +36,15 @@ class FrameTokens:
     def cell_count(self) -> int:
         return math.prod(self.cells)
 
+    @property
+    def per_cell(self) -> int:
+        """Each id takes a position in a sequence, and a whole vector takes one."""
+        return self.code if self.codebook else 1
+
+    @property
+    def per_frame(self) -> int:
+        return self.cell_count * self.per_cell
+
 
 @dataclass(frozen=True)
 class FrameFormat:
