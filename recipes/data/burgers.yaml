@@ -13,6 +13,7 @@ data:
     forcing_amplitude: 0.5
     forcing_frequency: 0.4
     substeps: 16
+  finer: {points: 512, substeps: 32}
   shifted:
     stronger_forcing: {forcing_amplitude: 1.0, forcing_frequency: 0.8, substeps: 24}
 data_by_size:

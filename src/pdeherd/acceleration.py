@@ -47,6 +47,14 @@ def compiled(function: Function, device: torch.device, **options: Any) -> Functi
     return fast
 
 
+def compile_for_training(module: torch.nn.Module, method: str, on_cpu: bool = True) -> None:
+    """Validation is brief and stays plain, which spares a second compilation."""
+    plain, device = getattr(module, method), next(module.parameters()).device
+    if on_cpu or device.type != "cpu":
+        fast = compiled(plain, device)
+        setattr(module, method, lambda *arguments: (fast if module.training else plain)(*arguments))
+
+
 def keep_freed_memory() -> None:
     """Stop glibc from handing each large tensor back to the kernel, to fault it in again at the next step."""
     if platform.libc_ver()[0] == "glibc":

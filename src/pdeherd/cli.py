@@ -17,6 +17,7 @@ COMMANDS = {
     "tokenize": ("stages", "train the tokenizer", "recipe=zebra_1d data=heat"),
     "shard": ("stages", "write the token shards", "recipe=zebra_1d data=heat"),
     "pretrain": ("stages", "run every missing stage, then evaluate", "recipe=herd_1d data=heat output=runs/heat"),
+    "finetune": ("stages", "adapt a pretrained model, or train a head", "backbone=herd-1d data.path=mine.h5"),
     "evaluate": ("evaluate", "measure a model and write a report", "model=runs/demo evaluation.examples=3"),
     "forecast": ("forecast", "forecast from files", "model=runs/demo history=u0.npy examples=shown.npy steps=9"),
     "push": ("push", "upload a model or token shards to the hub", "model=runs/demo hub.repo=org/name"),

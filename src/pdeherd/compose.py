@@ -11,10 +11,13 @@ from omegaconf import OmegaConf
 
 from pdeherd.errors import PdeherdError, unknown
 from pdeherd.files import packaged
-from pdeherd.overrides import apply, flatten, nest
+from pdeherd.model_folder import describe, model_folder
+from pdeherd.overrides import apply, as_yaml, flatten, nest
 from pdeherd.settings import Settings
 
 DEFAULT_RECIPE = "herd_1d"
+GROUPS = ("recipe", "size", "data", "engine", "benchmark")
+Layer = dict[str, Any]
 
 
 def options(group: str = "") -> dict[str, Path]:
@@ -47,22 +50,47 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def compose(overrides: Mapping[str, str]) -> Settings:
-    """Later layers win: groups, the recipe, its `by_size`, the data's `by_size`, a user's YAML, the overrides."""
+    """Later layers win, in the order that docs/settings.md gives."""
     rest = dict(overrides)
-    own: dict[str, Any] = {}
-    if is_yaml(rest.get("recipe", "")):
-        own = flatten(read_yaml(Path(rest.pop("recipe"))))
-        if empty := [key for key in ("recipe", "size", "data") if not own.get(key, True)]:
-            raise PdeherdError(f"'{empty[0]}' has no value in {overrides['recipe']}. Give it one, or remove the line.")
-        if "data" in rest or ("data.path" in rest and own.get("data.equation", own.get("data"))):
-            own = {key: value for key, value in own.items() if key.split(".")[0] != "data"}  # they were for other data
-    recipe, size, data, engine = (rest.pop(key, own.pop(key, None)) for key in ("recipe", "size", "data", "engine"))
+    own = _own_file(rest)
+    recipe, size, data, engine, benchmark = (rest.pop(key, own.pop(key, None)) for key in GROUPS)
     if rest.get("data.path", own.get("data.path")) is not None:
         if data not in (None, "files"):
             raise PdeherdError(f"data={data} and data.path= both name the data. Give one of them.")
         data = "files"
-    recipe, size = str(recipe or DEFAULT_RECIPE), size or _default_size()
-    groups = {"data": data or own.get("data.equation"), "size": size, "engine": engine}
+    data, recipe = data or own.get("data.equation"), str(recipe or DEFAULT_RECIPE)
+    size = size or ("paper" if benchmark else _default_size())
+    layers = _recipe_layers(recipe, {"data": data, "size": size, "engine": engine})
+    if benchmark:
+        layers += _benchmark_layers(str(benchmark), recipe, has_files=data == "files")
+    if (backbone := rest.get("backbone", own.get("backbone"))) not in (None, "null"):
+        layers = _inheriting(layers, str(backbone), has_data=bool(data))
+    base = _merged([*layers, {"recipe": recipe, "size": size}, own])
+    for key in ("mixture.datasets", "mixture.held_out"):
+        entries = as_yaml(key, rest.pop(key)) if key in rest else base.get(key, [])
+        base[key] = [_mixed(entry, size) for entry in (entries if isinstance(entries, list) else [entries]) if entry]
+    return apply(Settings, nest(base), rest)
+
+
+def _merged(layers: list[Layer]) -> Layer:
+    merged = {key: value for layer in layers for key, value in flatten(layer).items()}
+    filled = {key.rsplit(".", depth)[0] for key in merged for depth in range(1, key.count(".") + 1)}
+    return {key: value for key, value in merged.items() if value != {} or key not in filled}
+
+
+def _own_file(overrides: dict[str, str]) -> Layer:
+    """The settings of `recipe=FILE.yaml`, which is taken out of the overrides."""
+    if not is_yaml(overrides.get("recipe", "")):
+        return {}
+    own = flatten(read_yaml(path := Path(overrides.pop("recipe"))))
+    if empty := [key for key in ("recipe", "size", "data") if not own.get(key, True)]:
+        raise PdeherdError(f"'{empty[0]}' has no value in {path}. Give it one, or remove the line.")
+    if "data" in overrides or ("data.path" in overrides and own.get("data.equation", own.get("data"))):
+        return {key: value for key, value in own.items() if key.split(".")[0] != "data"}  # they were for other data
+    return own
+
+
+def _recipe_layers(recipe: str, groups: dict[str, Any]) -> list[Layer]:
     chosen = {group: str(name) for group, name in groups.items() if name}
     for group, name in {"": recipe, **chosen}.items():
         if name not in options(group):
@@ -70,9 +98,46 @@ def compose(overrides: Mapping[str, str]) -> Settings:
     with hydra.initialize_config_dir(str(packaged("recipes").resolve()), version_base="1.3"):
         config = hydra.compose(recipe, [f"{group}={name}" for group, name in chosen.items()])
     composed: Any = OmegaConf.to_container(config)
-    sized = [composed.pop(key, {}).get(size, {}) for key in ("by_size", "data_by_size")]
-    layers = [composed, *sized, {"recipe": recipe, "size": size}, own]
-    return apply(Settings, nest({key: value for layer in layers for key, value in flatten(layer).items()}), rest)
+    return [
+        composed,
+        *(composed.pop(key, {}).get(chosen["size"], {}) for key in ("tokenizer_by_size", "by_size", "data_by_size")),
+    ]
+
+
+def _benchmark_layers(name: str, recipe: str, has_files: bool) -> list[Layer]:
+    if name not in options("benchmark"):
+        raise unknown("benchmark", name, options("benchmark"))
+    published = read_yaml(options("benchmark")[name])
+    by_recipe = published.pop("by_recipe")
+    if recipe not in by_recipe or not has_files:
+        raise PdeherdError(f"benchmark={name} needs its files as data.path=, and recipe={' or '.join(by_recipe)}.")
+    return [published, by_recipe[recipe]]
+
+
+def _inheriting(layers: list[Layer], backbone: str, has_data: bool) -> list[Layer]:
+    """A pretrained model fixes the architecture that goes on from it, and lends its data to a head that has none."""
+    made_with = describe(model_folder(backbone))["recipe"]
+    if made_with.get("head", {}).get("kind"):
+        raise PdeherdError(f"backbone={backbone} is a head. Name a pretrained backbone.")
+    if not _merged(layers).get("head.kind"):
+        return [*layers, {name: made_with[name] for name in ("model", "tokenizer")}]
+    if has_data:
+        return layers
+    if not made_with["data"]["equation"]:
+        raise PdeherdError(f"Name the data for the head, with data= or data.path=: {backbone} does not say.")
+    others = {key: value for key, value in _merged(layers).items() if not key.startswith("data.")}
+    return [others, {"data": made_with["data"]}]
+
+
+def _mixed(entry: Any, size: str) -> Any:
+    """A mixture's entry in full, from a built-in name, a path, or settings with one of them as `data` or `path`."""
+    if not isinstance(entry, dict):
+        is_path = str(entry) not in options("data") and any(mark in str(entry) for mark in "./~")
+        entry = {"path" if is_path else "data": str(entry)}
+    if "data" not in entry:
+        return entry
+    built_in = _merged(_recipe_layers(DEFAULT_RECIPE, {"data": entry["data"], "size": size}))
+    return nest(_merged([nest(built_in)["data"], {key: value for key, value in entry.items() if key != "data"}]))
 
 
 def _default_size() -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class PdeherdError(ValueError):
@@ -14,6 +16,16 @@ class NewerFormat(PdeherdError):
 
 class Interrupted(Exception):
     """A signal stopped the work at a point from which the same command goes on."""
+
+
+def extra(module: str, name: str) -> Any:
+    """Import a module that only the extra `name` installs."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise PdeherdError(
+            f"This needs {module.partition('.')[0]}, from an extra: pip install 'pdeherd[{name}]'."
+        ) from None
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> PdeherdError:

@@ -12,13 +12,13 @@ from typing import Any
 
 from pdeherd.errors import NewerFormat, PdeherdError
 
-FORMAT_VERSIONS = {"dataset": 1, "tokenizer": 1, "shards": 1, "checkpoint": 1, "model": 1}
+FORMAT_VERSIONS = {"dataset": 2, "tokenizer": 2, "shards": 1, "checkpoint": 1, "model": 2}
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
     """Yield a scratch path to fill with a file or a folder, which becomes `path` once it is whole."""
-    scratch = path.with_name(f".{path.name}.partial")
+    scratch = path.with_name(f".{path.name}.partial{path.suffix * keep_suffix}")
     path.parent.mkdir(parents=True, exist_ok=True)
     remove(scratch)
     try:

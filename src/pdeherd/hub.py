@@ -23,6 +23,11 @@ def is_repo_id(text: str) -> bool:
     return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) is not None
 
 
+def could_be_on_hub(name: str) -> bool:
+    """Whether a name that is no folder may go to the hub. A mistyped folder must not."""
+    return is_repo_id(name) and not Path(name).parent.is_dir() and Path(name).parts[0] != "runs"
+
+
 def require_repo_id(repo: str) -> None:
     if not is_repo_id(repo):
         raise PdeherdError(f"'{repo}' is not a hub repository. Name it as organisation/name.")

@@ -54,12 +54,16 @@ def apply(schema: type[Checked], base: Mapping[str, Any], overrides: Mapping[str
         if key not in kinds and key not in flat:
             raise unknown("key", key, {*kinds, *flat})
         flat = {other: value for other, value in flat.items() if not other.startswith(f"{key}.")}
-        try:
-            is_text = kinds.get(key) in (str, str | None) and text != "null"
-            flat[key] = text if is_text else yaml.safe_load(text)
-        except yaml.YAMLError as error:
-            raise PdeherdError(f"Cannot read the value of {key}={text}. Lists look like [1,2,3].") from error
+        is_text = kinds.get(key) in (str, str | None) and text != "null"
+        flat[key] = text if is_text else as_yaml(key, text)
     return check(schema, nest(flat))
+
+
+def as_yaml(key: str, text: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise PdeherdError(f"Cannot read the value of {key}={text}. Lists look like [1,2,3].") from error
 
 
 def check(schema: type[Checked], values: Mapping[str, Any], prefix: str = "") -> Checked:

@@ -16,8 +16,7 @@ CONTENTS = ("config.yaml", "metrics.jsonl", "checkpoints", *RESULTS)
 
 
 def output_folder(settings: Settings) -> Path:
-    data = Path(settings.data.path).stem if settings.data.path else settings.data.equation
-    data = "shards" if settings.shards.source else data
+    data = "shards" if settings.shards.source else "mixture" if settings.mixture.datasets else settings.data.name
     return Path(settings.output or f"runs/{settings.recipe}-{data}-{settings.size}").expanduser()
 
 
@@ -58,7 +57,8 @@ def check_free_or_same(folder: Path, settings: Settings) -> None:
 def write_settings(folder: Path, settings: Settings) -> None:
     """Paths are made absolute, so the file resumes the run from any working directory and on any engine."""
     content: dict[str, Any] = settings.model_dump() | {"output": str(folder.resolve()), "engine": None}
-    for name in PATHS:
-        if path := content["data"][name]:
-            content["data"][name] = str(Path(path).expanduser().resolve())
+    for data in (content["data"], *content["mixture"]["datasets"], *content["mixture"]["held_out"]):
+        data.update({name: str(Path(data[name]).expanduser().resolve()) for name in PATHS if data[name]})
+    if settings.backbone and Path(settings.backbone).expanduser().is_dir():
+        content["backbone"] = str(Path(settings.backbone).expanduser().resolve())
     write_text(folder / "config.yaml", yaml.safe_dump(content, sort_keys=False, default_flow_style=None))

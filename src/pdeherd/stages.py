@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 
 from pdeherd.cache import cache_folder, ensure
@@ -27,17 +26,17 @@ from pdeherd.files import (
     write_versioned,
 )
 from pdeherd.hub import PLACEHOLDER
+from pdeherd.model_folder import model_folder
 from pdeherd.settings import PATHS, Settings, check_batch, learnt_by_tokenizer
 from pdeherd.templating import render
-from pdeherd.tokenizers.task import TokenizerTask, initial_tokenizer, reconstruction_report, sample_frames
-from pdeherd.tokenizers.tokenizer import Tokenizer, tokenizer_report
+from pdeherd.tokenizers.base import Tokenizer
+from pdeherd.tokenizers.fitting import fitting, modal_tokenizer, still_serves
+from pdeherd.tokenizers.kinds import load_tokenizer
 from pdeherd.training.checkpoints import Checkpoints
 from pdeherd.training.loop import Training
-from pdeherd.training.task import Split
+from pdeherd.training.task import SPLITS
 from pdeherd.training.tracking import Tracker
 from pdeherd.world import World
-
-SAMPLED_NUMBERS: dict[Split, int] = {"train": 1 << 25, "validation": 1 << 21}
 
 
 class Stages:
@@ -47,36 +46,39 @@ class Stages:
 
     @cached_property
     def splits(self) -> Splits:
-        return Splits(self.settings.data, self.world)
+        return Splits.of(self.settings, self.world)
 
     @cached_property
     def tokenizer_run(self) -> Path:
         """The tokenizer's training folder. The finished tokenizer is its `tokenizer` subfolder."""
         settings = self.settings
         inputs = self.splits.key, settings.data.symmetries, learnt_by_tokenizer(settings.tokenizer), settings.seed
-        folder = cache_folder() / "tokenizers" / fingerprint(FORMAT_VERSIONS["tokenizer"], inputs)
+        folder = (
+            cache_folder()
+            / "tokenizers"
+            / fingerprint(FORMAT_VERSIONS["tokenizer"], inputs, settings.head.kind == "infinity")
+        )
         ensure(self.world, folder, (folder / "tokenizer").exists, lambda: self._train_tokenizer(folder))
-        report = tokenizer_report(folder / "tokenizer")
+        report = read_versioned(folder / "tokenizer" / "codec.json", "tokenizer")["report"]
         use = f", {report['codebook_use']:.0%} of the codebook in use" if "codebook_use" in report else ""
         say(f"Tokenizer: reconstruction error {report['relative_l2']:.2g}{use} ({folder / 'tokenizer'})")
         return folder
 
     def _train_tokenizer(self, folder: Path) -> None:
-        settings, world = self.settings, self.world
-        check_batch(settings.tokenizer.train, world.size, "tokenizer.train")
-        datasets = {split: self.splits[split] for split in SAMPLED_NUMBERS}
+        settings, world, train = self.settings, self.world, self.settings.tokenizer.train
+        check_batch(train, world.size, "tokenizer.train")
+        datasets = {split: self.splits[split] for split in SPLITS}
         say(f"Data: {datasets['train']}")
-        check_symmetries(settings.data.symmetries, datasets["train"])
-        samples = {
-            split: sample_frames(datasets[split], size, settings.seed) for split, size in SAMPLED_NUMBERS.items()
-        }
+        if settings.head.kind == "infinity":
+            from pdeherd.aero.body_frame import body_fitted
 
-        def untrained() -> TokenizerTask:
-            torch.manual_seed(settings.seed)
-            tokenizer = initial_tokenizer(datasets["train"], samples["train"], settings.tokenizer)
-            return TokenizerTask(tokenizer, samples, settings.tokenizer, settings.data.symmetries, settings.seed)
-
-        train, began = settings.tokenizer.train, time.perf_counter()
+            datasets = {split: body_fitted(dataset) for split, dataset in datasets.items()}
+        if not settings.on_points:
+            check_symmetries(settings.data.symmetries, datasets["train"])
+        if settings.tokenizer.kind == "modal":
+            world.on_first_rank(lambda: _publish(modal_tokenizer(datasets["validation"], settings), folder))
+            return
+        untrained, began = fitting(datasets, settings), time.perf_counter()
         tracker = Tracker(folder, settings.wandb, settings.tokenizer.model_dump())
         checkpoints = Checkpoints(folder / "checkpoints", train.keep_checkpoints, folder.name)
         weights = Training("Tokenizer", untrained(), train, world, tracker, checkpoints, settings.seed).run()
@@ -84,14 +86,14 @@ class Stages:
         def publish() -> None:
             task = untrained()
             task.load_state_dict(weights)
-            report = reconstruction_report(task.tokenizer.to(world.device).eval(), samples["validation"])
-            with atomic(folder / "tokenizer") as scratch:
-                task.tokenizer.save(scratch, report)
-                shutil.copy(folder / "metrics.jsonl", scratch)
-            remove(folder / "checkpoints")
+            _publish(task.to(world.device).finished(), folder)
 
         world.on_first_rank(publish)
         say(f"Tokenizer: trained in {time.perf_counter() - began:.0f} s")
+
+    @property
+    def tokenizer_folder(self) -> Path:
+        return self._given_tokenizer or self.tokenizer_run / "tokenizer"
 
     @cached_property
     def shards(self) -> ShardSet:
@@ -100,7 +102,7 @@ class Stages:
             from pdeherd.data.remote import open_source
 
             return open_source(settings.shards.source, self.world)
-        tokenizer = self._given_tokenizer or self.tokenizer_run / "tokenizer"
+        tokenizer = self.tokenizer_folder
         inputs = self.splits.key, checksum(tokenizer / "weights.safetensors"), settings.data.symmetries, settings.seed
         key = fingerprint(FORMAT_VERSIONS["shards"], inputs, settings.shards.model_dump())
         folder = cache_folder() / "shards" / key
@@ -115,12 +117,13 @@ class Stages:
 
     def _write_shards(self, folder: Path, tokenizer_folder: Path) -> None:
         settings, world = self.settings, self.world
-        tokenizer = Tokenizer.load(tokenizer_folder).to(world.device)
+        tokenizer = load_tokenizer(tokenizer_folder).to(world.device)
         described: dict[str, Any] = {}
         datasets = {split: self.splits[split] for split in MAIN_SPLITS}
         for split in MAIN_SPLITS:
             symmetries = settings.data.symmetries
-            views = settings.shards.views if split == "train" and symmetries else 1
+            is_stored = settings.tokenizer.kind in ("discrete", "continuous")  # modal views are made in training
+            views = settings.shards.views if split == "train" and symmetries and is_stored else 1
             megabytes = settings.shards.megabytes
             writer = ShardWriter(split, datasets[split], tokenizer, symmetries, views, megabytes, settings.seed)
 
@@ -146,11 +149,30 @@ class Stages:
                 "splits": described,
             }
             listing = yaml.safe_dump(manifest["settings"], default_flow_style=None)
-            facts = {"manifest": manifest, "report": tokenizer_report(tokenizer_folder), "listing": listing}
+            facts = {"manifest": manifest, "report": tokenizer.report, "listing": listing}
             write_text(folder / "README.md", render("shards_card.md", source=PLACEHOLDER, settings=settings, **facts))
             write_versioned(folder / "manifest.json", "shards", manifest)
 
         world.on_first_rank(publish)
+
+
+def stages_of(settings: Settings, world: World, kept_tokenizer: Path | None = None) -> list[Stages]:
+    """Of each dataset. A backbone that is being adapted keeps its tokenizer, if that takes the data."""
+    each = [settings.with_data(data) for data in settings.datasets]
+    if settings.tokenizer.kind == "modal":
+        return [Stages(own, world) for own in each]
+    if settings.backbone and not (kept_tokenizer or settings.head.kind or settings.shards.source):
+        folder = model_folder(settings.backbone) / "tokenizer"
+        kept_tokenizer = folder if still_serves(load_tokenizer(folder), Splits.of(each[0], world)["train"]) else None
+    return [Stages(each[0], world, kept_tokenizer)]
+
+
+def _publish(tokenizer: Tokenizer, folder: Path) -> None:
+    with atomic(folder / "tokenizer") as scratch:
+        tokenizer.save(scratch)
+        for log in folder.glob("metrics.jsonl"):
+            shutil.copy(log, scratch)
+    remove(folder / "checkpoints")
 
 
 def _has_shard(folder: Path, name: str) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pdeherd.backbone.llama import Backbone
 from pdeherd.settings import ModelSettings
-from pdeherd.tokenizers.tokenizer import FrameTokens
+from pdeherd.tokenizers.base import FrameTokens
 
 CHANGE_SCALE = 1 / 3  # changes from the frame before, read or predicted, are smaller than the frames
 PLACE_WAVES = 4

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 import torch.nn.functional as F
@@ -18,8 +18,9 @@ from pdeherd.acceleration import compiled, products_in
 from pdeherd.backbone.attention import Attention, Heads, best_attention
 from pdeherd.backbone.layout import BOS, EOS, MARKERS, Layout, Sequences, lay_out
 from pdeherd.backbone.positions import Positions, axis_positions, stock_positions, tagged
+from pdeherd.backbone.prompt_scale import PromptScale
 from pdeherd.settings import ModelSettings
-from pdeherd.tokenizers.tokenizer import FrameTokens
+from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.training.task import Metrics
 
 Hidden = Float[Tensor, "row position width"]
@@ -100,6 +101,14 @@ class Backbone(nn.Module, ABC):
     def layers(self) -> list[LlamaDecoderLayer]:
         return list(self.model.layers)  # type: ignore[arg-type]
 
+    def on(self, tokens: FrameTokens) -> Self:
+        """The same weights, for frames of these tokens. Only a foundation model takes more than one kind."""
+        return self
+
+    def scale_of(self, prompt: Shaped[Tensor, "row frame cell code"]) -> PromptScale:
+        """What brings a prompt to the size that the model reads."""
+        return PromptScale()
+
     def compile_layers(self) -> None:
         """All layers share one compiled function, so the depth adds nothing to the start-up."""
         self.run_layer = compiled(_run_layer, self.device)
@@ -133,7 +142,9 @@ class Backbone(nn.Module, ABC):
 
     def read(self, tokens: Trajectories, row: Row) -> Hidden:
         """The last layer's output at every position of the rows."""
-        hidden = self.with_markers(self.embed_trajectories(tokens), row.layout.source)
+        return self.run_layers(self.with_markers(self.embed_trajectories(tokens), row.layout.source), row)
+
+    def run_layers(self, hidden: Hidden, row: Row) -> Hidden:
         run = self.run_layer if self.training else _run_layer
         if self.recomputes_activations and self.training:
             run = partial(checkpoint, run, use_reentrant=False, preserve_rng_state=False)

@@ -10,7 +10,7 @@ from pdeherd.backbone.continuous import CHANGE_SCALE, ContinuousBackbone, zeroed
 from pdeherd.backbone.llama import Row, Trajectories, Unit, Units, row_mean
 from pdeherd.backbone.next_token import pick
 from pdeherd.settings import ModelSettings
-from pdeherd.tokenizers.tokenizer import FrameTokens
+from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.training.task import Metrics
 
 # Tokens are blurred by this much in training. A smooth field has no density, and a model of exact

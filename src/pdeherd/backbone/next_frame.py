@@ -12,8 +12,8 @@ from pdeherd.acceleration import products_in
 from pdeherd.backbone.continuous import CHANGE_SCALE, ContinuousBackbone, zeroed
 from pdeherd.backbone.llama import Row, Trajectories, Unit, Units, row_mean
 from pdeherd.settings import ModelSettings
+from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.tokenizers.convolution import neighbours
-from pdeherd.tokenizers.tokenizer import FrameTokens
 from pdeherd.training.task import Metrics
 
 SHARED_NOISES, LOCAL_NOISES = 6, 2
@@ -84,21 +84,27 @@ class NextFrame(ContinuousBackbone):
     def noise_shape(self, trajectories: int, window: int) -> tuple[int, ...]:
         return trajectories, window - 1, self.noise_per_unit
 
-    def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new cell width"]:
+    def _vectors(self, units: Units, index: Int[Tensor, " new"]) -> list[Frame]:
         """A token also carries its neighbours, so that patches overlap and derivatives need no attention."""
         current, axes = units[..., 1:, :, :], range(-1 - len(self.tokens.cells), -1)
-        grid = current.unflatten(-2, self.tokens.cells)
+        grid = current.unflatten(-2, (self.tokens.channels or 1, *self.tokens.cells))
         beside = [side.reshape(current.shape) for axis in axes for side in neighbours(grid, axis, self.tokens.periodic)]
-        return self.lifted([current, self.change(units, index), *beside], index)
+        return [current, self.change(units, index), *beside]
+
+    def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new cell width"]:
+        return self.lifted(self._vectors(units, index), index)
 
     def _central(self, hidden: Float[Tensor, "*lead cell width"], current: Frame) -> Frame:
         return current + CHANGE_SCALE * self.head(hidden)
+
+    def _patterns(self, hidden: Float[Tensor, "*lead cell width"]) -> Patterns:
+        return self.spread(hidden)
 
     def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
         hidden = self.read(tokens, row).index_select(1, row.layout.content).view(*tokens.shape[:-1], -1)[:, :, :-1]
         miss = tokens[:, :, 1:] - self._central(hidden, tokens[:, :, :-1])
         with products_in(row.dtype, hidden.device):
-            patterns = self.spread(hidden)
+            patterns = self._patterns(hidden)
         size = _distance(tokens).mean(-1, keepdim=True).clamp(min=0.05)
         weights = present[..., None] * _step_weights(row, *miss.shape[1:3])
         error = _distance(miss) / size
@@ -118,4 +124,4 @@ class NextFrame(ContinuousBackbone):
         noise: Float[Tensor, "row noise"],
         temperature: Float[Tensor, "row 1 1"],
     ) -> Unit:
-        return self._central(hidden, frame_before) + temperature * _deviation(self.spread(hidden), noise)
+        return self._central(hidden, frame_before) + temperature * _deviation(self._patterns(hidden), noise)

@@ -11,7 +11,7 @@ from pdeherd.acceleration import products_in
 from pdeherd.backbone.layout import BOS, MARKERS, PAD
 from pdeherd.backbone.llama import Backbone, Row, Trajectories, Unit, Units, row_mean
 from pdeherd.settings import ModelSettings
-from pdeherd.tokenizers.tokenizer import FrameTokens
+from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.training.task import Metrics
 
 Table = Float[Tensor, "vocabulary width"]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pdeherd.backbone.attention import Heads
 from pdeherd.backbone.layout import Layout
-from pdeherd.tokenizers.tokenizer import FrameTokens
+from pdeherd.tokenizers.base import FrameTokens
 
 Table = Float[Tensor, "1 position size"]
 TAG_PAIRS = 3  # of a head's rotary pairs: six numbers, to tell six trajectories apart
@@ -39,7 +39,8 @@ def axis_positions(layout: Layout, tokens: FrameTokens, head_size: int) -> Posit
     pairs, dims = head_size // 2, len(tokens.cells)
     per_axis = pairs * 3 // 8 if dims == 1 else (pairs * 3 // 4 - TAG_PAIRS) // dims
     angles = [layout.frame[:, None] * 1.6 * torch.logspace(0, -1, pairs // 4)]
-    for place, cells in zip(torch.unravel_index(layout.cell, tokens.cells), tokens.cells, strict=True):
+    places = torch.unravel_index(layout.cell % math.prod(tokens.cells), tokens.cells)
+    for place, cells in zip(places, tokens.cells, strict=True):
         turns = torch.logspace(0, math.log10(max(1, 3 * cells / 8)), per_axis)
         turns = turns.round() if tokens.periodic else turns * torch.linspace(0.5, 1, per_axis)
         angles.append(place[:, None] * 2 * math.pi / cells * turns)

@@ -1,4 +1,4 @@
-"""From shards and settings to the pretraining task, and from its weights to a forecaster."""
+"""From shards and settings to the pretraining task, and from its weights to a backbone that forecasts."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,30 +6,52 @@ from functools import cached_property
 import torch
 
 from pdeherd.backbone.layout import row_length
+from pdeherd.backbone.llama import Backbone
+from pdeherd.backbone.lora import add_lora, merge_lora
 from pdeherd.backbone.next_token import NextToken
-from pdeherd.backbone.objectives import OBJECTIVES
-from pdeherd.backbone.task import PretrainTask, sequences_of
-from pdeherd.data.sequences import Pack, SequenceSampler, fit_packs
+from pdeherd.backbone.objectives import new_backbone
+from pdeherd.backbone.task import PretrainTask, Source, sequences_of
+from pdeherd.data.sequences import SequenceSampler, fit_packs
 from pdeherd.data.shards import ShardSet
 from pdeherd.errors import PdeherdError
-from pdeherd.inference.forecaster import Forecaster, Sampling
-from pdeherd.settings import Settings
-from pdeherd.tokenizers.tokenizer import Tokenizer
+from pdeherd.settings import MixedData, Settings
+from pdeherd.tokenizers.base import Tokenizer
+from pdeherd.tokenizers.kinds import load_tokenizer
 from pdeherd.training.loop import Weights
-from pdeherd.training.task import Split
+from pdeherd.training.task import SPLITS
 
-SPLITS: tuple[Split, ...] = ("train", "validation")
+
+@dataclass(frozen=True)
+class Start:
+    """A pretrained backbone to go on from."""
+
+    backbone: Backbone
+    same_tokens: bool  # otherwise only its layers are of use
 
 
 @dataclass
 class Pretraining:
     settings: Settings
-    shards: ShardSet
+    shards: list[ShardSet]  # of each of the settings' datasets
+    start: Start | None = None
 
     @cached_property
-    def tokenizer(self) -> Tokenizer:
-        weights = self.shards.folder / "tokenizer" / "weights.safetensors"
-        tokenizer = Tokenizer.load(self.shards.verified(weights, self.shards.manifest["tokenizer_sha256"]).parent)
+    def sources(self) -> list[Source]:
+        return [self._source(*pair) for pair in zip(self.settings.datasets, self.shards, strict=True)]
+
+    def _source(self, data: MixedData, shards: ShardSet) -> Source:
+        train, seed = self.settings.train, self.settings.seed
+        window = min(data.window, *(entry["shortest"] for split in SPLITS for entry in shards.entries(split)))
+        packs = fit_packs(train.packs, max(entry["largest_environment"] for entry in shards.entries("train")))
+        samplers = {
+            split: SequenceSampler(shards, split, packs, window, train.batch, seed, train.from_start)
+            for split in SPLITS
+        }
+        return Source(samplers, self._tokenizer(shards), data.symmetries, data.weight)
+
+    def _tokenizer(self, shards: ShardSet) -> Tokenizer:
+        weights = shards.folder / "tokenizer" / "weights.safetensors"
+        tokenizer = load_tokenizer(shards.verified(weights, shards.manifest["tokenizer_sha256"]).parent)
         if tokenizer.shape.kind != self.settings.tokenizer.kind:
             raise PdeherdError(
                 f"The shards hold {tokenizer.shape.kind} tokens, and recipe={self.settings.recipe} needs "
@@ -37,43 +59,49 @@ class Pretraining:
             )
         return tokenizer
 
-    @cached_property
-    def window(self) -> int:
-        shortest = min(entry["shortest"] for split in SPLITS for entry in self.shards.entries(split))
-        return min(self.settings.data.window, shortest)
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.sources[0].tokenizer
 
-    @cached_property
-    def packs(self) -> list[Pack]:
-        largest = max(entry["largest_environment"] for entry in self.shards.entries("train"))
-        return fit_packs(self.settings.train.packs, largest)
+    @property
+    def window(self) -> int:
+        return max(source.samplers["train"].window for source in self.sources)
 
     @property
     def most_examples(self) -> int:
-        return max(map(max, self.packs)) - 1
-
-    @cached_property
-    def samplers(self) -> dict[Split, SequenceSampler]:
-        train, seed = self.settings.train, self.settings.seed
-        return {
-            split: SequenceSampler(self.shards, split, self.packs, self.window, train.batch, seed, train.from_start)
-            for split in SPLITS
-        }
+        return max(max(pack) for source in self.sources for pack in source.samplers["train"].packs) - 1
 
     def untrained(self) -> PretrainTask:
         settings, tokens = self.settings, self.tokenizer.tokens
         context = row_length(sequences_of((self.most_examples + 1,), self.window), tokens.per_frame)
         torch.manual_seed(settings.seed)
-        backbone = OBJECTIVES[settings.model.objective](settings.model, tokens, context)
-        if isinstance(backbone, NextToken) and self.tokenizer.quantizer and settings.model.init == "tuned":
-            backbone.use_geometry(self.tokenizer.quantizer.book)
-        return PretrainTask(backbone, self.samplers, settings.train)
+        backbone = new_backbone(settings.model, tokens, context)
+        if self.start:
+            _take_over(backbone, self.start)
+            if settings.finetune.lora_rank:
+                add_lora(backbone, settings.finetune.lora_rank)
+        quantizer = getattr(self.tokenizer, "quantizer", None)
+        is_new = not (self.start and self.start.same_tokens)
+        if isinstance(backbone, NextToken) and quantizer and settings.model.init == "tuned" and is_new:
+            backbone.use_geometry(quantizer.book)
+        return PretrainTask(backbone, self.sources, settings.train)
 
-    def forecaster(self, weights: Weights, device: torch.device) -> Forecaster:
+    def trained(self, weights: Weights) -> Backbone:
         task = self.untrained()
         task.load_state_dict(weights)
+        merge_lora(task.backbone)
         if isinstance(task.backbone, NextToken):
             task.backbone.fold_geometry()
-        tokenizer, backbone = Tokenizer.load(self.shards.folder / "tokenizer").to(device), task.backbone.to(device)
-        precision = self.settings.train.precision
-        # Not compiled: an evaluation has many shapes, each used briefly.
-        return Forecaster(tokenizer, backbone, self.window, self.most_examples, Sampling(), precision, compile=False)
+        return task.backbone
+
+
+def _take_over(backbone: Backbone, start: Start) -> None:
+    """With other tokens, what reads and writes them starts as in a new model, which predicts no change."""
+    if backbone.settings != start.backbone.settings:
+        raise PdeherdError("The model.* settings are those of the backbone, and cannot be changed. Leave them out.")
+    if start.same_tokens:
+        backbone.load_state_dict(start.backbone.state_dict())
+        return
+    backbone.model.layers.load_state_dict(start.backbone.model.layers.state_dict())
+    markers = start.backbone.model.embed_tokens.weight.data[start.backbone.first_marker :]
+    backbone.model.embed_tokens.weight.data[backbone.first_marker :] = markers

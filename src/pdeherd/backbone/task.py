@@ -1,28 +1,50 @@
-"""Stage two: pretraining the backbone on sequences from the shards."""
+"""Stage two: pretraining the backbone on sequences from the shards of one dataset or several."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate
 
 import numpy as np
 import torch
-from torch import nn
+from jaxtyping import Bool
+from torch import Tensor, nn
 
 from pdeherd.acceleration import product_dtype
 from pdeherd.backbone.layout import Sequences, row_length
-from pdeherd.backbone.llama import Backbone, Row
+from pdeherd.backbone.llama import Backbone, Row, Trajectories
+from pdeherd.data.interleaving import Interleaving
 from pdeherd.data.sequences import Pack, SequenceSampler
 from pdeherd.data.shards import as_tensor
-from pdeherd.settings import PretrainSettings
+from pdeherd.data.symmetry import random_view
+from pdeherd.settings import PretrainSettings, Symmetry
+from pdeherd.tokenizers.base import Tokenizer
+from pdeherd.tokenizers.modal import ModalTokenizer
 from pdeherd.training.task import Batch, Metrics, Split, Task
+
+# A sequence is scaled by all of its frames, and a forecast only by its prompt. This hides what the scale foretells.
+SCALE_JITTER = 0.2
 
 
 def sequences_of(pack: Pack, window: int) -> Sequences:
     return tuple((window,) * count for count in pack)
 
 
+@dataclass(frozen=True)
+class Source:
+    """One dataset, as pretraining sees it."""
+
+    samplers: dict[Split, SequenceSampler]
+    tokenizer: Tokenizer
+    symmetries: Sequence[Symmetry] = ()
+    weight: float = 1.0
+
+
 class PretrainTask(Task):
-    def __init__(self, backbone: Backbone, samplers: dict[Split, SequenceSampler], settings: PretrainSettings) -> None:
+    def __init__(self, backbone: Backbone, sources: list[Source], settings: PretrainSettings) -> None:
         super().__init__()
-        self.backbone, self.samplers, self.settings = backbone, samplers, settings
+        self.backbone, self.sources, self.settings = backbone, sources, settings
+        self.turns = Interleaving([source.weight for source in sources])
         backbone.recomputes_activations = settings.activation_checkpointing
         self._row = cache(self._lay_out)
 
@@ -32,8 +54,11 @@ class PretrainTask(Task):
     def compile_blocks(self) -> None:
         self.backbone.compile_layers()
 
-    def _lay_out(self, pack: Pack, rows: int) -> Row:
-        sampler, backbone = self.samplers["train"], self.backbone
+    def _reader(self, source: int) -> Backbone:
+        return self.backbone.on(self.sources[source].tokenizer.tokens)
+
+    def _lay_out(self, source: int, pack: Pack, rows: int) -> Row:
+        sampler, backbone = self.sources[source].samplers["train"], self._reader(source)
         # Packs of equally many trajectories differ by a few markers. Padded alike, they share one compilation.
         alike = [other for other in sampler.packs if sum(other) == sum(pack)]
         length = max(row_length(sequences_of(other, sampler.window), backbone.tokens.per_frame) for other in alike)
@@ -41,17 +66,34 @@ class PretrainTask(Task):
         return backbone.row(sequences_of(pack, sampler.window), length, rows, dtype, self.settings.compile)
 
     def batch(self, split: Split, step: int, rows: range) -> Batch:
-        sampler = self.samplers[split]
-        tokens, present = sampler.read(step, rows)
-        shape = self.backbone.noise_shape(tokens.shape[1], sampler.window)
+        source, turn = self.turns.at(step)
+        sampler = self.sources[source].samplers[split]
+        (stored, is_there), pack = sampler.read(turn, rows), sampler.pack(turn)
+        tokens, present = as_tensor(stored), torch.from_numpy(is_there)
+        if isinstance(tokenizer := self.sources[source].tokenizer, ModalTokenizer):
+            # These tokens are linear, so views cost little and need not be stored.
+            rng, symmetries = np.random.default_rng([sampler.seed, 4, step]), self.sources[source].symmetries
+            jitter = np.exp(SCALE_JITTER * rng.standard_normal((sampler.batch, len(pack))))[rows.start : rows.stop]
+            frames = random_view(tokenizer.to_standard(tokens), len(tokenizer.patch), symmetries, rng)
+            tokens = _scaled(self._reader(source), tokenizer.from_standard(frames), present, pack, jitter)
+        shape = self._reader(source).noise_shape(tokens.shape[1], sampler.window)
         noise = [np.random.default_rng([sampler.seed, 3, step, row]).standard_normal(shape, np.float32) for row in rows]
-        return {
-            "tokens": as_tensor(tokens),
-            "present": torch.from_numpy(present),
-            "noise": torch.from_numpy(np.stack(noise)),
-            "pack": sampler.pack(step),
-        }
+        noises = torch.from_numpy(np.stack(noise))
+        return {"tokens": tokens, "present": present, "noise": noises, "source": source, "pack": pack}
 
     def forward(self, batch: Batch) -> Metrics:
-        row = self._row(batch["pack"], len(batch["tokens"]))
-        return self.backbone.loss(batch["tokens"], batch["present"], batch["noise"], row)
+        row = self._row(batch["source"], batch["pack"], len(batch["tokens"]))
+        return self._reader(batch["source"]).loss(batch["tokens"], batch["present"], batch["noise"], row)
+
+
+def _scaled(
+    backbone: Backbone, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], pack: Pack, jitter: np.ndarray
+) -> Trajectories:
+    """Each sequence by its own statistics, with its first trajectory standing in for any that are absent."""
+    scaled = []
+    for place, (first, count) in enumerate(zip(accumulate((0, *pack)), pack, strict=False)):
+        sequence, is_there = tokens[:, first : first + count], present[:, first : first + count, None, None, None]
+        sequence = torch.where(is_there, sequence, sequence[:, :1])
+        factor = torch.from_numpy(jitter[:, place]).float().view(-1, 1, 1, 1, 1)
+        scaled.append(backbone.scale_of(sequence.flatten(1, 2)).apply(sequence) * factor)
+    return torch.cat(scaled, 1)

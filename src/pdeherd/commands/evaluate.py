@@ -8,10 +8,10 @@ from pdeherd.compose import compose
 from pdeherd.data.readers import files_by_split
 from pdeherd.data.splits import Splits
 from pdeherd.errors import PdeherdError, unknown
-from pdeherd.evaluation.protocol import Evaluator
-from pdeherd.evaluation.report import Report
-from pdeherd.files import read_versioned, require_absent
-from pdeherd.inference.storage import DESCRIPTION, load, model_folder
+from pdeherd.evaluation.measuring import measure
+from pdeherd.files import require_absent
+from pdeherd.inference.storage import load
+from pdeherd.model_folder import describe, model_folder
 from pdeherd.overrides import apply, check, keys_of
 from pdeherd.run_folder import settings_of
 from pdeherd.settings import PATHS, Settings, shareable
@@ -34,8 +34,9 @@ def evaluate(overrides: dict[str, str]) -> None:
     with launched() as world:
         target = world.on_first_rank(lambda: _target(output, run))
         model = load(folder, device=world.device, precision=settings.train.precision, compile=False)
-        splits = Splits(settings.data, world)
-        report = Report.measure(Evaluator(model, settings.evaluation, world), splits)
+        report = measure(
+            model, settings, [Splits(data, world, settings.on_points) for data in settings.datasets], world
+        )
         title = f"{settings.recipe} on {report.figures['data']}"
         world.on_first_rank(lambda: report.write(target, title, shareable(settings)))
 
@@ -45,10 +46,13 @@ def _settings(folder: Path, run: Path | None, overrides: dict[str, str]) -> Sett
     for key in overrides:
         if key != "data" and not key.startswith(("data.", "evaluation.")):
             raise unknown("key", key, [*OWN_KEYS, *valid])
-    trained = check(Settings, read_versioned(folder / DESCRIPTION, "model")["recipe"])
+    trained = check(Settings, describe(folder)["recipe"])
     base = trained.model_dump()
     if run:  # a model does not say where its files were
         base["data"] |= settings_of(run).data.model_dump(include=PATHS)
+        base["mixture"] = settings_of(run).mixture.model_dump()
+    if {"data", "data.path", "data.test_path"} & set(overrides):
+        base["mixture"] = {}
     if "data" in overrides:
         base["data"] = compose({"size": trained.size, "data": overrides.pop("data")}).data.model_dump()
     if path := overrides.get("data.path", overrides.get("data.test_path")):

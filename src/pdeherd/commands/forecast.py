@@ -1,11 +1,13 @@
 """`pdeherd forecast`."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from pdeherd.commands.airfoil import predict_flow
 from pdeherd.data.containers import open_arrays, whole
 from pdeherd.data.readers import choose_keys
 from pdeherd.errors import PdeherdError
@@ -19,6 +21,8 @@ class ForecastSettings(Section):
     revision: str | None = None
     history: str | None = None
     examples: str | None = None
+    points: str | None = None
+    queries: str | None = None
     key: str | None = None
     steps: PositiveInt | None = None
     samples: PositiveInt = 16
@@ -29,41 +33,71 @@ class ForecastSettings(Section):
 
 def forecast(overrides: dict[str, str]) -> None:
     """Without a history, a Zebra model generates whole trajectories."""
+    if "airfoil" in overrides:
+        predict_flow(overrides)
+        return
     settings = apply(ForecastSettings, {}, overrides)
     output = Path(settings.output).expanduser()
     output = output if output.suffix == ".npz" else output / "forecast.npz"
     require_absent(output)
     require_absent(picture := output.with_suffix(".png"))
 
-    from pdeherd.evaluation.plots import save_figure, trajectory_figure
+    from pdeherd.evaluation.canvas import saved
+    from pdeherd.evaluation.plots import trajectory_figure
     from pdeherd.inference.storage import load
 
     model = load(settings.model, settings.revision, compile=False)
-    frame, request = model.tokenizer.frame, settings.model_dump(include={"steps", "samples", "seed", "temperature"})
-    examples = _read(settings.examples, settings.key, frame.shape) if settings.examples else None
+    request = settings.model_dump(include={"steps", "samples", "seed", "temperature"})
+    for name in ("points", "queries"):
+        if path := getattr(settings, name):
+            if not model.frame.axes:
+                raise PdeherdError(f"{settings.model} works on grids, and takes no {name}=.")
+            request[name] = _fields(path, None)[0]
+    dims, channels = _frame_of(model, settings)
+    examples = _read(settings.examples, settings.key, dims, channels) if settings.examples else None
     if settings.history is None:
+        if not hasattr(model, "generate"):
+            raise PdeherdError("This model cannot invent a start. Give history=.")
         results = {"samples": model.generate(examples, **request)}
-        figure = trajectory_figure(results["samples"][0], frame.fields)
+        figure = trajectory_figure(results["samples"][0], model.frame.fields)
     else:
-        history = _read(settings.history, settings.key, frame.shape)
+        history = _read(settings.history, settings.key, dims, model.frame.inputs or channels)
         if len(history) > 1:
             raise PdeherdError(f"history={settings.history} holds {len(history)} trajectories. Give one.")
         result = model.forecast(history[0], examples, **request)
         results, figure = {"mean": result.mean, "std": result.std, "samples": result.samples}, result.plot()
     with atomic(output) as scratch, scratch.open("wb") as file:
         np.savez(file, allow_pickle=False, **results)
-    save_figure(figure, picture)
+    saved(figure, picture)
     print(f"Wrote {', '.join(results)} to {output}, and a picture to {picture}")
 
 
-def _read(name: str, key: str | None, frame: tuple[int, ...]) -> Float[np.ndarray, "trajectory time channel *space"]:
-    """The model's frame shape settles the axes: those of length one may be left out in front of space."""
-    path, dims = Path(name).expanduser(), len(frame) - 1
-    arrays = open_arrays(path)
-    fields = [whole(arrays[each]) for each in choose_keys(path, arrays, key)]
+def _frame_of(model: Any, settings: ForecastSettings) -> tuple[int, int]:
+    """The axes of space in the files, and the channels. A foundation model takes any, so the history must show them."""
+    if not getattr(model, "takes_any_grid", False) or settings.history is None:
+        return 1 if settings.points else model.frame.axes or len(model.frame.grid), len(model.frame.fields)
+    fields = _fields(settings.history, settings.key)
+    dims = model.axes[0] if len(model.axes) == 1 else fields[0].ndim - 2
+    if dims < 1:
+        raise PdeherdError(
+            f"This model takes several kinds of grid, so {settings.history} must be [time, channel, *space]."
+        )
+    return dims, len(fields) * (fields[0].shape[-1 - dims] if fields[0].ndim >= dims + 2 else 1)
+
+
+def _fields(name: str, key: str | None) -> list[np.ndarray]:
+    arrays = open_arrays(path := Path(name).expanduser())
+    return [whole(arrays[each]) for each in choose_keys(path, arrays, key)]
+
+
+def _read(name: str, key: str | None, dims: int, channels: int) -> Float[np.ndarray, "trajectory time channel *space"]:
+    """The frames' shape settles the axes: those of length one may be left out in front of space."""
+    fields = _fields(name, key)
     lead = fields[0].shape[:-dims]
     if len(lead) > 3 or any(field.ndim < dims or field.shape != fields[0].shape for field in fields):
-        raise PdeherdError(f"{path} has shape {list(fields[0].shape)}, but frames are {list(frame)}, after time.")
-    has_channels = len(lead) == 3 or (len(lead) > 0 and (frame[0] > len(fields) or lead[-1] == 1))
+        raise PdeherdError(
+            f"{name} has shape {list(fields[0].shape)}, but frames are {channels} channel(s) on {dims} axes, after time."
+        )
+    has_channels = len(lead) == 3 or (len(lead) > 0 and (channels > len(fields) or lead[-1] == 1))
     values = np.concatenate(fields, -1 - dims) if has_channels else np.stack(fields, -1 - dims)
     return values[(None,) * (3 + dims - values.ndim)]

@@ -7,7 +7,8 @@ import numpy as np
 from pdeherd.compose import compose
 from pdeherd.data.readers import files_by_split, read_dataset
 from pdeherd.data.splits import Splits
-from pdeherd.evaluation.plots import save_figure, trajectory_figure
+from pdeherd.evaluation.canvas import saved
+from pdeherd.evaluation.plots import trajectory_figure
 from pdeherd.files import require_absent
 from pdeherd.world import World
 
@@ -17,18 +18,18 @@ INSPECTED_TRAJECTORIES = 32
 def inspect(overrides: dict[str, str]) -> None:
     settings = compose(overrides)
     if settings.data.path:
-        splits = files_by_split(Path(settings.data.path))
+        splits = files_by_split(Path(settings.data.path), settings.data.key)
         dataset = read_dataset(splits["train"], settings.data)
         print(f"Layout: {dataset.layout}. Files: {', '.join(f'{len(files)} {name}' for name, files in splits.items())}")
     else:
-        dataset = Splits(settings.data, World())["test"]
+        dataset = Splits(settings.datasets[0], World()).whole("test")
     print(dataset)
     rows = np.unique(np.linspace(0, len(dataset) - 1, INSPECTED_TRAJECTORIES).astype(int))
-    values = np.concatenate([dataset[row].values for row in rows])
+    values = np.concatenate([dataset[row].values.swapaxes(0, 1).reshape(len(dataset.fields), -1) for row in rows], 1)
     for channel, name in enumerate(dataset.fields):
-        field = values[:, channel]
+        field = values[channel]
         print(f"  {name}: from {field.min():.4g} to {field.max():.4g}, mean {field.mean():.4g} in {len(rows)} of them")
     if settings.output:
         require_absent(picture := Path(settings.output).expanduser())
-        save_figure(trajectory_figure(dataset[0].values, dataset.fields), picture)
+        saved(trajectory_figure(dataset[0].values, dataset.fields, dataset[0].points), picture)
         print(f"The first trajectory is drawn in {picture}")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pdeherd import hub
 from pdeherd.errors import PdeherdError
-from pdeherd.files import read_versioned
+from pdeherd.model_folder import describe, model_folder
 from pdeherd.overrides import apply
 from pdeherd.settings import HubSettings, Section
 
@@ -21,14 +21,13 @@ def push(overrides: dict[str, str]) -> None:
     model = settings.model or settings.output
     if settings.hub.repo is None or (model is None) == (settings.shards is None):
         raise PdeherdError("Give hub.repo=org/name, and either model=FOLDER or shards=FOLDER.")
-    folder = Path(model or str(settings.shards)).expanduser()
-    if (inner := folder / ("model" if model else "shards")).is_dir():
-        folder = inner
     if model:
-        read_versioned(folder / "pdeherd.json", "model")
+        describe(folder := model_folder(Path(model)))
     else:
         from pdeherd.data.shards import ShardSet
 
+        folder = Path(str(settings.shards)).expanduser()
+        folder = folder / "shards" if (folder / "shards").is_dir() else folder
         ShardSet(folder).verify()
     push_folder(folder, "model" if model else "dataset", settings.hub.repo, settings.hub.private)
 

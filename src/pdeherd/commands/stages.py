@@ -1,7 +1,8 @@
-"""`pdeherd generate`, `tokenize`, `shard` and `pretrain`."""
+"""`pdeherd generate`, `tokenize`, `shard`, `pretrain` and `finetune`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from pdeherd.run_folder import check_free_or_same, output_folder
 from pdeherd.settings import Settings
 
 if TYPE_CHECKING:
+    from pdeherd.stages import Stages
     from pdeherd.world import World
 
 
@@ -24,7 +26,7 @@ def _started(settings: Settings) -> Iterator["World"]:
 
     keep_freed_memory()
     with launched(settings.engine) as world:
-        data = settings.shards.source or settings.data.path or settings.data.equation
+        data = settings.shards.source or ",".join(each.path or each.name for each in settings.datasets)
         say(
             f"recipe={settings.recipe} data={data} size={settings.size} engine={world.engine} "
             f"on {world.size} x {world.device.type}"
@@ -37,32 +39,47 @@ def generate(overrides: dict[str, str]) -> None:
     with _started(settings) as world:
         from pdeherd.data.splits import MAIN_SPLITS, Splits
 
-        splits = Splits(settings.data, world)
-        for name in (*MAIN_SPLITS, *splits.shifted):
-            if (split := splits.generated(name)) is None:
-                raise PdeherdError("generate solves a built-in equation, such as data=heat. Leave out data.path.")
-            folder = Path(settings.output).expanduser() / name if settings.output else split.cached_at
-            say(f"{name}: {split.environments * split.per_environment} trajectories in {split.write(world, folder)}")
+        if not (built_in := [data for data in (*settings.datasets, *settings.mixture.held_out) if not data.path]):
+            raise PdeherdError("generate solves a built-in equation, such as data=heat. Leave out data.path.")
+        for data in built_in:
+            splits, own = Splits(data, world), data.name if len(built_in) > 1 else ""
+            output = Path(settings.output).expanduser() / own if settings.output else None
+            for name in (*MAIN_SPLITS, *splits.shifted):
+                if (split := splits.generated(name)) is None:
+                    say(f"The cases and their manifest are in {splits.airfoils(output)}")
+                    break
+                folder = split.write(world, output / name if output else split.cached_at)
+                say(f"{name}: {split.environments * split.per_environment} trajectories in {folder}")
+
+
+def _stages(settings: Settings, world: "World", name: str) -> Iterator[tuple["Stages", Path | None]]:
+    """Of each dataset, with the folder that its result is copied to. All stages can thus be given one output."""
+    from pdeherd.stages import stages_of
+
+    if settings.head.kind and not settings.head.has_tokenizer:
+        raise PdeherdError(f"recipe={settings.recipe} has no tokenizer of its own. Run `pdeherd finetune`.")
+    for stages in (each := stages_of(settings, world)):
+        own = stages.settings.data.name if len(each) > 1 else ""
+        yield stages, Path(settings.output).expanduser() / own / name if settings.output else None
 
 
 def tokenize(overrides: dict[str, str]) -> None:
     settings = compose(overrides)
     with _started(settings) as world:
-        from pdeherd.stages import Stages
-
-        folder = Stages(settings, world).tokenizer_run / "tokenizer"
-        world.on_first_rank(lambda: _export(folder, settings.output, "tokenizer"))
+        for stages, target in _stages(settings, world, "tokenizer"):
+            world.on_first_rank(partial(_export, stages.tokenizer_folder, target))
 
 
 def shard(overrides: dict[str, str]) -> None:
     settings = compose(overrides)
+    if settings.hub.repo and len(settings.datasets) > 1:
+        raise PdeherdError("A hub repository holds the shards of one dataset. Give output=, and push each folder.")
     with _started(settings) as world:
-        from pdeherd.stages import Stages
-
-        shards = Stages(settings, world).shards
-        world.on_first_rank(shards.verify)
-        say(f"Shards: {shards.folder}")
-        world.on_first_rank(lambda: _export(shards.folder, settings.output, "shards"))
+        for stages, target in _stages(settings, world, "shards"):
+            shards = stages.shards
+            world.on_first_rank(shards.verify)
+            say(f"Shards: {shards.folder}")
+            world.on_first_rank(partial(_export, shards.folder, target))
         if repo := settings.hub.repo:
             from pdeherd.commands.push import push_folder
 
@@ -72,14 +89,20 @@ def shard(overrides: dict[str, str]) -> None:
 def pretrain(overrides: dict[str, str]) -> None:
     settings = compose(overrides)
     check_free_or_same(output_folder(settings), settings)
+    settings.require_backbone()
     with _started(settings) as world:
-        from pdeherd import pretrain
+        from pdeherd.finetune import HeadRun
+        from pdeherd.pretrain import BackboneRun
 
-        pretrain.pretrain(settings, world)
+        (HeadRun if settings.head.kind else BackboneRun)(settings, world).complete()
 
 
-def _export(artifact: Path, output: str | None, name: str) -> None:
-    """Into a subfolder, so that all stages can be given the same output."""
-    if output is not None:
-        copy_unless_there(artifact, target := Path(output).expanduser() / name)
+def finetune(overrides: dict[str, str]) -> None:
+    """The recipe says what is trained, so this differs from `pretrain` only in its default."""
+    pretrain({"recipe": "adapt"} | overrides)
+
+
+def _export(artifact: Path, target: Path | None) -> None:
+    if target is not None:
+        copy_unless_there(artifact, target)
         say(f"Copied to {target}")

@@ -51,11 +51,13 @@ def submit(overrides: dict[str, str]) -> None:
     folder = output_folder(settings).resolve()
     _check(settings, cluster, folder)
     overrides |= {"size": settings.size}
-    stages = ["generate"] * (settings.data.path is None) + ["tokenize", "shard"]
+    stages = ["generate"] * any(data.path is None for data in settings.datasets)
+    stages += ["tokenize"] * settings.head.has_tokenizer if settings.head.kind else ["tokenize", "shard"]
+    last = "finetune" if settings.head.kind or settings.backbone else "pretrain"
     job = None
-    for stage in [*([] if settings.shards.source else stages), "pretrain"]:
+    for stage in [*([] if settings.shards.source else stages), last]:
         # Earlier stages fill the cache; only the run itself has an output and goes to the hub.
-        own = {"output": str(folder)} if stage == "pretrain" else {"output": "null", "hub.repo": "null"}
+        own = {"output": str(folder)} if stage == last else {"output": "null", "hub.repo": "null"}
         command = _sbatch(cluster, stage, folder, job, overrides | own)
         if cluster.dry_run:
             print(shlex.join(command))
@@ -83,7 +85,9 @@ def _check(settings: Settings, cluster: Cluster, folder: Path) -> None:
         check_batch(settings.tokenizer.train, cluster.ranks_per_node, "tokenizer.train")
     if settings.engine == "single" and ranks > 1:
         raise PdeherdError(f"engine=single would run {ranks} unconnected copies. Use engine=ddp or engine=zero1.")
-    for path in filter(None, settings.data.model_dump(include=PATHS).values()):
+    settings.require_backbone()
+    named = [data.model_dump(include=PATHS) for data in (*settings.datasets, *settings.mixture.held_out)]
+    for path in filter(None, (path for paths in named for path in paths.values())):
         if not Path(path).expanduser().exists():
             raise PdeherdError(f"{path} does not exist. Check the path.")
     if "\\" in str(folder):

@@ -18,14 +18,19 @@ _WORDS = {
 _LETTERS = {word: letter for letter, words in _WORDS.items() for word in words}
 
 
-def _are_valid(axes: str) -> bool:
-    return set(axes) <= set(ORDER) and len(set(axes)) == len(axes) and "t" in axes and bool(set(axes) & set("xyz"))
+def _are_valid(axes: str, steady: bool = False) -> bool:
+    return (
+        set(axes) <= set(ORDER)
+        and len(set(axes)) == len(axes)
+        and (steady or "t" in axes)
+        and bool(set(axes) & set("xyz"))
+    )
 
 
-def parse_axes(text: str, shape: tuple[int, ...], where: str) -> str:
+def parse_axes(text: str, shape: tuple[int, ...], where: str, steady: bool = False) -> str:
     """One letter for each axis, from text such as "n t x", "ntx" or "sample, time, x"."""
     axes = "".join(_LETTERS.get(word, word) for word in re.findall(r"\w+", text.lower()))
-    if not _are_valid(axes):
+    if not _are_valid(axes, steady):
         raise PdeherdError(f"Cannot use axes='{text}'. Name time and space, each axis once: {LEGEND}.")
     if len(axes) != len(shape):
         raise PdeherdError(f"axes='{text}' names {len(axes)} axes, but {where} has shape {shape}.")

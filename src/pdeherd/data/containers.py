@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from pdeherd.data.axes import axes_of_dimensions
-from pdeherd.errors import PdeherdError
+from pdeherd.errors import PdeherdError, extra
 from pdeherd.overrides import flatten
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy", ".npz", ".pt", ".pth", ".mat", ".nc", ".nc4", ".zarr")
@@ -118,12 +118,7 @@ def _hdf5(path: Path, from_matlab: bool) -> Arrays:
 
 
 def _labelled(path: Path, engine: str) -> Arrays:
-    try:
-        import xarray
-
-        __import__(engine)
-    except ImportError:
-        raise PdeherdError(f"Reading {path} needs an extra: pip install 'pdeherd[xarray]'.") from None
+    xarray, _ = extra("xarray", "xarray"), extra(engine, "xarray")
     options: dict[str, Any] = {"consolidated": False} if engine == "zarr" else {}
     dataset = xarray.open_dataset(path, engine=engine, cache=False, decode_times=False, **options)
     for variable in dataset.data_vars.values():

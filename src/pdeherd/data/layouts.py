@@ -64,6 +64,8 @@ def pdebench(arrays: Arrays) -> list[Reading] | None:
     if not keys or "x-coordinate" not in arrays:
         return None
     space = "xyz"[: len(arrays[keys[0]].shape) - 2]
+    if "nu" in arrays and len(arrays["nu"].shape) == 3:  # Darcy flow
+        return [Reading("PDEBench", [Field("nu", "nxy"), Field("tensor", "ntxy")], inputs=1)]
     # Advection, Burgers and reaction-diffusion are periodic; compressible files say so only in their names.
     return [Reading("PDEBench", [Field(key, f"nt{space}") for key in keys], periodic=keys == ["tensor"])]
 

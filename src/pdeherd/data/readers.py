@@ -9,15 +9,20 @@ from pathlib import Path
 import numpy as np
 
 from pdeherd.data.axes import infer_axes, parse_axes
+from pdeherd.data.clouds import as_points
 from pdeherd.data.containers import SUFFIXES, Arrays, is_zarr, open_arrays, whole
-from pdeherd.data.dataset import Dataset, concatenate
+from pdeherd.data.dataset import Dataset, Points, concatenate
 from pdeherd.data.layouts import LAYOUTS, text
+from pdeherd.data.mesh_layouts import IN_ONE_FILE, geo_fno, mesh_graph_nets
 from pdeherd.data.reading import Field, Reading, assemble, labels_of, natural_order
+from pdeherd.data.series import TABLE_SUFFIXES, read_table
+from pdeherd.data.vtk_files import VTK_SUFFIXES, read_series, vtk_sources
 from pdeherd.errors import PdeherdError
 from pdeherd.files import read_versioned
 from pdeherd.overrides import check
 from pdeherd.settings import FileSettings
 
+AIRFOIL_PATTERNS = ("*_aerofoil.vtp", "airFoil2D_*", "Dataset/airFoil2D_*")
 SPLIT_WORDS = {"train": "train", "val": "validation", "valid": "validation", "validation": "validation", "test": "test"}
 
 
@@ -28,20 +33,29 @@ def open_dataset(
     per_environment: int | None = None,
     periodic: bool | None = None,
     stride: int = 1,
+    inputs: str | None = None,
+    points: str | None = None,
 ) -> Dataset:
     """Open a file, or a folder of files, of trajectories. Of a folder that holds splits, it opens the training one.
 
     `key` names the array (several, with commas, become channels) and `axes` its axes, as in "n t c x". Each is
     needed only where the file is ambiguous. Environments are blocks of `per_environment` trajectories, or else come
-    from the file; failing that, each file is one environment.
+    from the file; failing that, each file is one environment. `inputs` names the arrays that a steady problem is
+    given, and `points` one with the coordinates of scattered points.
     """
     options = {"key": key, "axes": axes, "per_environment": per_environment, "periodic": periodic, "stride": stride}
-    return read_dataset(files_by_split(Path(path))["train"], check(FileSettings, options))
+    settings = check(FileSettings, options | {"inputs": inputs, "points": points})
+    return read_dataset(files_by_split(Path(path), key)["train"], settings)
 
 
-def files_by_split(path: Path) -> dict[str, list[Path]]:
+def files_by_split(path: Path, key: str | None = None) -> dict[str, list[Path]]:
     """A folder may name its splits in its subfolders or its files' names. Anything else is all `train`."""
     path = path.expanduser()
+    if any(next(path.glob(pattern), None) for pattern in AIRFOIL_PATTERNS):
+        from pdeherd.aero.airfrans import case_splits
+
+        if cases := case_splits(path, key):
+            return cases
     for root in (path, path / "data"):
         if (root / "train").is_dir():
             return {name: files_of(root / word) for word, name in SPLIT_WORDS.items() if (root / word).is_dir()}
@@ -60,24 +74,40 @@ def files_of(path: Path) -> list[Path]:
     if not path.exists():
         raise PdeherdError(f"{path} does not exist. Check the path.")
     if not path.is_dir() or is_zarr(path):
-        return [path]
+        return vtk_sources(path) or [path]
     if (path / "dataset.json").exists():
         pieces = [path / Path(name).name for name in read_versioned(path / "dataset.json", "dataset")["pieces"]]
         if not all(piece.exists() for piece in pieces):
             raise PdeherdError(f"{path} lacks some of its pieces. Run the command that generated it again.")
         return pieces
     files = [file for file in path.glob("[!.]*") if file.suffix.lower() in SUFFIXES]
+    for suffixes in ((".tfrecord",), TABLE_SUFFIXES):  # only where there are no arrays, beside which tables are notes
+        if not files and (sources := vtk_sources(path)):
+            return sources
+        files = files or [file for file in path.glob("[!.]*") if file.suffix.lower() in suffixes]
     if not files:
         raise PdeherdError(f"{path} holds no {', '.join(SUFFIXES)} file. Name the folder that does, or a file.")
     return sorted(files, key=lambda file: natural_order(file.name))
 
 
-def read_dataset(files: list[Path], settings: FileSettings) -> Dataset:
+def _read_together(files: list[Path], settings: FileSettings) -> Dataset:
+    if files[0].is_dir() and not is_zarr(files[0]):
+        from pdeherd.aero.airfrans import read_cases
+
+        return read_cases(files)
+    if files[0].suffix.lower() in (".pvd", *VTK_SUFFIXES):
+        return read_series(files, settings)
+    if not settings.axes and (dataset := geo_fno(files, settings)):
+        return dataset
     parts = [_read_file(file, settings) for file in files]
     if not (files[0].parent / "dataset.json").exists():  # only the pieces of a generated set share their numbering
         offsets = np.cumsum([0, *(part.environment.max() + 1 for part in parts[:-1])])
         parts = [replace(part, environment=part.environment + at) for part, at in zip(parts, offsets, strict=True)]
-    dataset = concatenate(files[0].name if len(files) == 1 else files[0].resolve().parent.name, parts)
+    return concatenate(files[0].name if len(files) == 1 else files[0].resolve().parent.name, parts)
+
+
+def read_dataset(files: list[Path], settings: FileSettings) -> Dataset:
+    dataset = _read_together(files, settings)
     if settings.periodic is not None:
         dataset = replace(dataset, periodic=settings.periodic)
     if settings.per_environment is None:
@@ -91,19 +121,50 @@ def read_dataset(files: list[Path], settings: FileSettings) -> Dataset:
 
 
 def _read_file(path: Path, settings: FileSettings) -> Dataset:
+    if path.suffix.lower() in (".tfrecord", *TABLE_SUFFIXES):
+        return (mesh_graph_nets if path.suffix.lower() == ".tfrecord" else read_table)(path, settings)
     arrays = open_arrays(path)
-    readings = None if settings.axes else next(filter(None, (layout(arrays) for layout in LAYOUTS)), None)
+    for layout_on_points in () if settings.axes else IN_ONE_FILE:
+        if dataset := layout_on_points(path, arrays, settings):
+            return dataset
+    readings = (
+        None if settings.axes or settings.inputs else next(filter(None, (layout(arrays) for layout in LAYOUTS)), None)
+    )
     if readings and settings.key:
         readings = [_narrowed(path, arrays, reading, settings.key) for reading in readings]
     readings = readings or _plain_readings(path, arrays, settings)
-    return concatenate(path.name, [assemble(path, reading, settings.stride) for reading in readings])
+    dataset = concatenate(path.name, [assemble(path, reading, settings.stride) for reading in readings])
+    return _with_points(dataset, path, arrays, settings.points) if settings.points else dataset
+
+
+def _with_points(dataset: Dataset, path: Path, arrays: Arrays, key: str) -> Dataset:
+    """One array of [point, axis], or one for each axis; either may have a leading axis of trajectories."""
+    keys, count = choose_keys(path, arrays, key), math.prod(dataset.grid)
+    shape = arrays[keys[0]].shape
+    axes = shape[-1] if len(keys) == 1 and len(shape) > 1 and shape[-1] <= 3 else 1
+    if math.prod(shape) not in (axes * count, axes * count * len(dataset)) or any(
+        arrays[each].shape != shape for each in keys
+    ):
+        raise PdeherdError(
+            f"points={key} has shape {shape}, but must be [{count}, axis] or [{len(dataset)}, {count}, axis]."
+        )
+
+    def points(row: int) -> Points:
+        at = () if math.prod(shape) == axes * count else (row,)
+        found = np.hstack([np.asarray(open_arrays(path)[each][at], float).reshape(count, axes) for each in keys])
+        if not np.isfinite(found).all():
+            raise PdeherdError(f"points={key} in {path} has NaN or infinite values. Mend them.")
+        return found
+
+    return replace(as_points(dataset), points=points)
 
 
 def _narrowed(path: Path, arrays: Arrays, reading: Reading, asked: str) -> Reading:
     """Some of a known layout's fields, or other arrays that have the same axes."""
     known = {source.key: source for source in reading.fields}
     keys = choose_keys(path, arrays, asked)
-    return replace(reading, fields=[known.get(key, Field(key, reading.fields[0].axes)) for key in keys])
+    given = reading.fields[: reading.inputs]
+    return replace(reading, fields=given + [known.get(key, Field(key, reading.fields[-1].axes)) for key in keys])
 
 
 def _plain_readings(path: Path, arrays: Arrays, settings: FileSettings) -> list[Reading]:
@@ -111,7 +172,9 @@ def _plain_readings(path: Path, arrays: Arrays, settings: FileSettings) -> list[
         shape, attributes, where = arrays[key].shape, getattr(arrays[key], "attrs", {}), f"'{key}' in {path.name}"
         names = tuple(text(name) for name in np.atleast_1d(attributes.get("fields", [])))
         if named := settings.axes or attributes.get("axes"):
-            return Field(key, parse_axes(text(named), shape, where), names)
+            return Field(key, parse_axes(text(named), shape, where, steady=bool(settings.inputs)), names)
+        if settings.inputs:
+            raise PdeherdError(f"Name the axes of {where}, of shape {shape}, as in data.axes='n x y'.")
         where += f" with dimensions {arrays[key].dims}" if hasattr(arrays[key], "set_dims") else ""
         return Field(key, infer_axes(shape, where, [other.shape for other in arrays.values()]), names)
 
@@ -122,10 +185,12 @@ def _plain_readings(path: Path, arrays: Arrays, settings: FileSettings) -> list[
         if not matches[0] or len(set(map(len, matches))) > 1:
             raise PdeherdError(f"key={settings.key} must match equally many arrays for each field. {_listing(arrays)}")
         return [Reading("an array for each trajectory", [*map(field, keys)]) for keys in zip(*matches, strict=True)]
-    fields = [field(key) for key in choose_keys(path, arrays, settings.key)]
+    given, places = (choose_keys(path, arrays, keys) if keys else [] for keys in (settings.inputs, settings.points))
+    others = {name: array for name, array in arrays.items() if name not in given + places}
+    fields = [field(key) for key in given + choose_keys(path, others, settings.key)]
     periodic = bool(getattr(arrays[fields[0].key], "attrs", {}).get("periodic", False))
     environment = None if "e" in fields[0].axes else _labelled_environments(arrays, fields[0].key)
-    return [Reading("arrays", fields, environment, periodic)]
+    return [Reading("arrays", fields, environment, periodic, inputs=len(given))]
 
 
 def choose_keys(path: Path, arrays: Arrays, asked: str | None) -> list[str]:

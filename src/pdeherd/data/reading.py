@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,7 @@ class Reading:
     periodic: bool = False
     backwards: bool = False  # the frames were stored last first
     failed: list[int] = field(default_factory=list)  # trajectories to leave out
+    inputs: int = 0  # the leading fields that a steady problem is given
 
 
 def labels_of(*columns: np.ndarray) -> Int[np.ndarray, " trajectory"]:
@@ -93,6 +94,13 @@ def assemble(path: Path, reading: Reading, stride: int) -> Dataset:
     names = tuple(name for source in reading.fields for name in _channel_names(source, arrays[source.key]))
     lengths = np.full(count, math.ceil(size["t"] / stride))
     dataset = Dataset(path.name, names, grid, reading.periodic, environment, lengths, read, reading.layout)
+    if reading.inputs:
+        given = sum(len(_channel_names(source, arrays[source.key])) for source in reading.fields[: reading.inputs])
+        if size["t"] > 1:
+            raise PdeherdError(
+                f"data.inputs makes a steady problem, but {path} has {size['t']} frames. Check the axes."
+            )
+        dataset = replace(dataset, inputs=given)
     return dataset.select(np.delete(np.arange(count), reading.failed)) if reading.failed else dataset
 
 

@@ -12,10 +12,10 @@ from pdeherd.data.shards import ShardSet, as_tensor
 from pdeherd.data.splits import Splits, SplitSource
 from pdeherd.errors import PdeherdError
 from pdeherd.files import atomic, fingerprint
-from pdeherd.hub import TOKENIZER_FILES, is_repo_id, reported
+from pdeherd.hub import TOKENIZER_FILES, could_be_on_hub, reported
 from pdeherd.overrides import check
 from pdeherd.settings import PATHS, Settings
-from pdeherd.tokenizers.tokenizer import Tokenizer
+from pdeherd.tokenizers.base import GridTokenizer, Tokenizer
 from pdeherd.world import World
 
 
@@ -23,7 +23,7 @@ def open_source(source: str, world: World) -> ShardSet:
     """Remote shards are streamed into the cache one by one, when training first needs them."""
     if (local := Path(source).expanduser()).is_dir():
         return ShardSet(local)
-    if is_repo_id(source.partition("@")[0]) and not local.parent.is_dir():
+    if could_be_on_hub(source.partition("@")[0]):
         source = f"hf://datasets/{source}"
     if not source.startswith(("hf://", "http://", "https://")):
         raise PdeherdError(f"shards.source={source} is neither a folder, a hub dataset (org/name) nor a URL.")
@@ -55,7 +55,7 @@ class DecodedSplits:
     """Held-out trajectories for a run that has shards but not the data they were made from."""
 
     shards: ShardSet
-    tokenizer: Tokenizer
+    tokenizer: GridTokenizer
     truth: str = "decoded tokens"
     shifted: tuple[str, ...] = ()
 
@@ -85,7 +85,9 @@ def origin_of(shards: ShardSet, settings: Settings, tokenizer: Tokenizer, world:
     own = settings.data.model_dump(include={*PATHS, "window"})
     described = check(Settings, settings.model_dump() | made_with | {"data": made_with["data"] | own})
     if described.data.equation or described.data.path:
-        splits = Splits(described.data, world)
+        splits = Splits.of(described, world)
         if splits.key == shards.manifest["data_key"]:
             return described, splits
+    if not isinstance(tokenizer, GridTokenizer):
+        raise PdeherdError("Tokens of points cannot be scored without their points. Give data.path= as well.")
     return described, DecodedSplits(shards, tokenizer)

@@ -16,7 +16,8 @@ from pdeherd.data.dataset import Dataset
 from pdeherd.data.symmetry import random_view
 from pdeherd.files import atomic, checksum, write_json
 from pdeherd.settings import Symmetry
-from pdeherd.tokenizers.tokenizer import Tokenizer
+from pdeherd.tokenizers.base import GridTokenizer, Tokenizer
+from pdeherd.tokenizers.points import PointTokenizer
 
 NUMBERS_PER_BATCH = 1 << 20
 
@@ -61,10 +62,17 @@ class ShardWriter:
         for view in range(1, self.views):
             # A symmetry moves the forcing too, so a view is the same transform for a whole environment.
             rng = np.random.default_rng([self.seed, trajectory.environment, view])
-            views.append(random_view(values, len(self.dataset.grid), self.symmetries, rng))
+            views.append(
+                random_view(values, len(self.dataset.grid), self.symmetries, rng, self.tokenizer.frame.repeats_end)
+            )
         return torch.stack(views)
 
     def _tokenized(self, rows: list[int]) -> Iterator[Shaped[np.ndarray, "view time cell code"]]:
+        if isinstance(self.tokenizer, PointTokenizer):
+            for each in (self.dataset[row] for row in rows):
+                yield self.tokenizer.encode(torch.tensor(each.values), torch.tensor(each.points))[None].cpu().numpy()
+            return
+        assert isinstance(self.tokenizer, GridTokenizer)
         numbers = self.views * int(self.dataset.frames.max()) * int(np.prod(self.dataset.frame_shape))
         size = max(1, NUMBERS_PER_BATCH // numbers)
         for first in range(0, len(rows), size):
@@ -77,14 +85,15 @@ class ShardWriter:
         from webdataset import TarWriter
 
         rows = self.shards[name]
-        environments, frames = self.dataset.environment[rows].tolist(), self.dataset.frames[rows].tolist()
+        environments = self.dataset.environment[rows].tolist()
         with atomic(folder / name) as scratch:
-            sizes = []
+            sizes, frames = [], []
             with scratch.open("wb") as file, TarWriter(file, mtime=0, format=tarfile.USTAR_FORMAT) as tar:
                 for row, environment, tokens in zip(rows, environments, self._tokenized(rows), strict=True):
                     label = {"environment": environment, "trajectory": row}
                     tar.write({"__key__": f"{row:09}", "json": label, "npy": tokens})
                     sizes.append(tokens.nbytes)
+                    frames.append(tokens.shape[1])
             with tarfile.open(scratch) as archive:
                 ends = [member.offset_data + member.size for member in archive if member.name.endswith(".npy")]
             offsets = [end - size for end, size in zip(ends, sizes, strict=True)]

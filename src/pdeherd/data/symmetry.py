@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -20,14 +21,20 @@ def check_symmetries(symmetries: Sequence[Symmetry], dataset: Dataset) -> None:
 
 
 def random_view(
-    values: Float[Tensor, "*lead_channel_space"], dims: int, symmetries: Sequence[Symmetry], rng: np.random.Generator
+    values: Float[Tensor, "*lead_channel_space"],
+    dims: int,
+    symmetries: Sequence[Symmetry],
+    rng: np.random.Generator,
+    repeats_end: bool = False,
 ) -> Float[Tensor, "*lead_channel_space"]:
     """One random transform of the last `dims` axes. Equal generators give equal transforms."""
     for symmetry in symmetries:
         sign = -1 if "negate" in symmetry else 1
         for axis in range(-dims, 0):
             if symmetry == "shift":
-                values = values.roll(int(rng.integers(values.shape[axis])), axis)
+                period = values.shape[axis] - repeats_end
+                values = values.narrow(axis, 0, period).roll(int(rng.integers(period)), axis)
+                values = torch.cat([values, values.narrow(axis, 0, 1)], axis) if repeats_end else values
             elif symmetry.startswith("flip") and rng.integers(2):
                 values = sign * values.flip(axis)
         if symmetry.startswith(("negate", "transpose")) and rng.integers(2):

@@ -34,6 +34,7 @@ class Cases:
     def of(cls, dataset: Dataset, examples: int, history: int, window: int) -> "Cases":
         """Every trajectory whose environment is large enough."""
         window = min(window, int(dataset.frames.min()))
+        history = 0 if dataset.inputs or dataset.is_series else history  # their one frame is what is sought
         if history >= window:
             raise PdeherdError(f"evaluation.history={history} leaves nothing to predict of {window} frames.")
         groups = dataset.groups
@@ -56,12 +57,13 @@ class Cases:
         rows = self.dataset.groups[group % len(self.dataset.groups)]
         return int(rows[place % len(rows)])
 
+    def rows(self, group: int, place: int) -> list[int]:
+        """Of a query, and then of its examples."""
+        other = group + self.examples_from_next_environment
+        return [self.row(group, place), *(self.row(other, place + 1 + k) for k in range(self.examples))]
+
     def load(self, part: slice) -> CaseBatch:
-        shift, queries = int(self.examples_from_next_environment), self.queries[part]
-        rows = [
-            [self.row(group, place), *(self.row(group + shift, place + 1 + k) for k in range(self.examples))]
-            for group, place in queries
-        ]
+        rows = [self.rows(*query) for query in self.queries[part]]
         read = {row: self.dataset[row].values[: self.window] for row in {row for case in rows for row in case}}
         values = torch.from_numpy(np.array([[read[row] for row in case] for case in rows]))
         query = values[:, 0]

@@ -15,6 +15,17 @@ def relative_l2(guess: Tensor, truth: Tensor, lead: int = 1, floor: float = 1e-3
     return (error / size.clamp(min=floor)).float()
 
 
+def finite_mean(values: Tensor) -> float | None:
+    """A truth of zeros has no relative error, and is left out."""
+    mean = values.double()[~values.isinf()].mean()
+    return mean.item() if mean.isfinite() else None
+
+
+def correlation(guess: Float[Tensor, "step *rest"], truth: Float[Tensor, "step *rest"]) -> Float[Tensor, " step"]:
+    first, second = (part.flatten(1).double() for part in (guess, truth))
+    return torch.cosine_similarity(first - first.mean(1, True), second - second.mean(1, True), eps=1e-150)
+
+
 def crps(samples: Ensemble, truth: Truth) -> Truth:
     """The continuous ranked probability score of each point, without bias from the ensemble's size."""
     count = samples.shape[1]

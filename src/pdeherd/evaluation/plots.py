@@ -1,7 +1,6 @@
 """Pictures of forecasts, errors and training."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,29 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
-from pdeherd.files import atomic
+from pdeherd.data.dataset import Points
+from pdeherd.evaluation.canvas import BLUE, GREY, ORANGE, Field, blank_figure, colours_of, snapshots
+from pdeherd.evaluation.point_plots import scattered_figure
 
 if TYPE_CHECKING:
     from pdeherd.inference.forecast import Forecast, Frames
-
-BLUE, ORANGE, GREY = "#1f6fc2", "#e0782b", "#6b7683"
-Field = Float[np.ndarray, "time *space"]
-
-
-def _figure(rows: int, columns: int, height: float) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(min(12, 5 * columns), height), layout="constrained", dpi=90)
-    return figure, figure.subplots(rows, columns, squeeze=False)
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    with atomic(path) as scratch:
-        figure.savefig(scratch, format=path.suffix[1:] or "png")
-
-
-def _colours(field: np.ndarray) -> dict[str, Any]:
-    if field.min() < 0 < field.max():
-        return {"cmap": "RdBu_r", "vmin": -np.abs(field).max(), "vmax": np.abs(field).max()}
-    return {"cmap": "viridis", "vmin": field.min(), "vmax": field.max()}
 
 
 def forecast_figure(forecast: "Forecast", truth: "Frames | None", channel: int = 0) -> Figure:
@@ -41,23 +23,27 @@ def forecast_figure(forecast: "Forecast", truth: "Frames | None", channel: int =
     panels = {"forecast": mean, "deviation": deviation}
     if truth is not None:
         panels = {"truth": truth[:, channel], "forecast": mean, "error": np.abs(mean - truth[:, channel])} | panels
-    field_colours = _colours(next(iter(panels.values())))
+    field_colours = colours_of(next(iter(panels.values())))
     miss_colours = {"cmap": "magma", "vmin": 0, "vmax": max(panels.get("error", deviation).max(), 1e-30)}
     colours = {name: miss_colours if name in ("error", "deviation") else field_colours for name in panels}
-    if mean.ndim == 2:
+    if forecast.points is not None:
+        figure = scattered_figure(panels, colours, forecast.points, first_step=1)
+    elif mean.ndim == 2:
         figure = _space_time(panels, colours, forecast.history[-1, channel])
     else:
-        figure = _snapshots({name: _plane(field) for name, field in panels.items()}, colours, first_step=1)
+        figure = snapshots(panels, colours, 1, _plane)
     figure.suptitle(forecast.fields[channel], parse_math=False)
     return figure
 
 
-def trajectory_figure(values: "Frames", fields: Sequence[str]) -> Figure:
+def trajectory_figure(values: "Frames", fields: Sequence[str], points: Points | None = None) -> Figure:
     panels = {name.replace("$", ""): values[:, channel] for channel, name in enumerate(fields[:8])}
-    colours = {name: _colours(field) for name, field in panels.items()}
+    colours = {name: colours_of(field) for name, field in panels.items()}
+    if points is not None:
+        return scattered_figure(panels, colours, points, first_step=0)
     if values.ndim > 3:
-        return _snapshots({name: _plane(field) for name, field in panels.items()}, colours, first_step=0)
-    figure, (axes,) = _figure(1, len(panels), 3.6)
+        return snapshots(panels, colours, 0, _plane)
+    figure, (axes,) = blank_figure(1, len(panels), 3.6)
     for panel, (name, field) in zip(axes, panels.items(), strict=True):
         _image(panel, name, field, colours[name], first_step=0)
     return figure
@@ -70,13 +56,13 @@ def _image(panel: Any, name: str, field: Field, colours: dict[str, Any], first_s
     panel.yaxis.set_major_locator(MaxNLocator(5, integer=True))
 
 
-def _plane(field: Field) -> Float[np.ndarray, "time x y"]:
-    return field if field.ndim == 3 else field[..., field.shape[-1] // 2]
+def _plane(panel: Any, frame: Float[np.ndarray, "x y *z"], colours: dict[str, Any]) -> Any:
+    return panel.imshow((frame if frame.ndim == 2 else frame[..., frame.shape[-1] // 2]).T, origin="lower", **colours)
 
 
 def _space_time(panels: dict[str, Field], colours: dict[str, Any], start: Float[np.ndarray, " x"]) -> Figure:
     mean, deviation = panels["forecast"], panels["deviation"]
-    figure, (top, bottom) = _figure(2, len(panels), 4.8)
+    figure, (top, bottom) = blank_figure(2, len(panels), 4.8)
     steps, x = np.linspace(0, len(mean) - 1, len(panels)).round().astype(int), np.arange(mean.shape[1])
     for image, line, step, (name, field) in zip(top, bottom, steps, panels.items(), strict=True):
         _image(image, name, field, colours[name], first_step=1)
@@ -88,19 +74,6 @@ def _space_time(panels: dict[str, Field], colours: dict[str, Any], start: Float[
             line.plot(panels["truth"][step], color=ORANGE, linestyle="--", label="truth")
         line.set(title=f"step {step + 1}", xlabel="point")
     figure.legend(*bottom[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
-    return figure
-
-
-def _snapshots(panels: dict[str, Field], colours: dict[str, Any], first_step: int) -> Figure:
-    count = len(next(iter(panels.values())))
-    steps = np.linspace(0, count - 1, min(count, 6)).round().astype(int)
-    figure, axes = _figure(len(panels), len(steps), 1.85 * len(panels) + 0.5)
-    for row, (name, field) in zip(axes, panels.items(), strict=True):
-        for panel, step in zip(row, steps, strict=True):
-            image = panel.imshow(field[step].T, origin="lower", **colours[name])
-            panel.set(xticks=[], yticks=[], title=f"step {step + first_step}" if row[0] is axes[0, 0] else "")
-        row[0].set_ylabel(name)
-        figure.colorbar(image, ax=row, pad=0.01)
     return figure
 
 
@@ -120,16 +93,18 @@ def _curves(panel: Axes, curves: Mapping[str, tuple[Sequence[float], Sequence[An
 
 def error_figure(evaluation: dict[str, Any]) -> Figure:
     sweeps = {"by_examples": "examples", "by_history": "history frames"} if "by_examples" in evaluation else {}
-    figure, (axes,) = _figure(1, 1 + len(sweeps), 3.3)
+    figure, (axes,) = blank_figure(1, 1 + len(sweeps) + ("correlation" in evaluation), 3.3)
+    if line := evaluation.get("correlation"):
+        _curves(axes[-1], {"forecast": (range(1, len(line) + 1), line)}, xlabel="step", ylabel="correlation")
     by_step = {name.replace("_", " "): (range(1, len(line) + 1), line) for name, line in evaluation["by_step"].items()}
     _curves(axes[0], by_step, xlabel="step", ylabel="relative L2")
-    for panel, (name, label) in zip(axes[1:], sweeps.items(), strict=True):
+    for panel, (name, label) in zip(axes[1:], sweeps.items(), strict=False):
         _curves(panel, {"forecast": ([*map(int, evaluation[name])], [*evaluation[name].values()])}, xlabel=label)
     return figure
 
 
 def loss_figure(stages: dict[str, list[dict[str, Any]]]) -> Figure:
-    figure, (axes,) = _figure(1, len(stages), 3.3)
+    figure, (axes,) = blank_figure(1, len(stages), 3.3)
     for panel, (stage, records) in zip(axes, stages.items(), strict=True):
         curves = {}
         for name, key in (("training", "loss"), ("validation", "validation_loss")):
@@ -141,7 +116,7 @@ def loss_figure(stages: dict[str, list[dict[str, Any]]]) -> Figure:
 
 def principal_components_figure(real: Float[np.ndarray, "trajectory time *rest"], generated: np.ndarray) -> Figure:
     """The first and last frames of both sets, on the two leading components of the real ones."""
-    figure, (axes,) = _figure(1, 2, 4.2)
+    figure, (axes,) = blank_figure(1, 2, 4.2)
     for panel, time in zip(axes, (0, real.shape[1] - 1), strict=True):
         frames = [values[:, time].reshape(len(values), -1) for values in (real, generated)]
         middle = frames[0].mean(0)

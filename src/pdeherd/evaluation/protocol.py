@@ -1,6 +1,6 @@
 """The benchmark protocol: accuracy with its two controls, calibration, and the choice of sampling."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -11,13 +11,14 @@ from torch import Tensor
 from pdeherd.data.dataset import Dataset
 from pdeherd.errors import PdeherdError
 from pdeherd.evaluation.cases import CaseBatch, Cases
-from pdeherd.evaluation.metrics import calibration, calibration_sums, relative_l2
+from pdeherd.evaluation.metrics import calibration, calibration_sums, finite_mean, relative_l2
 from pdeherd.inference.forecaster import Forecaster, Sampling, centre
 from pdeherd.settings import EvaluationSettings
 from pdeherd.world import World
 
 Result = TypeVar("Result")
 CACHE_BYTES = {"cpu": 48 << 20, "cuda": 8 << 30}
+SCORES = ("relative_l2", "crps", "rmsce", "spread_over_error", "coverage_3_sigma")
 CRPS_TIE, WANTED_COVERAGE = 1.01, 0.978
 SWEPT_HISTORIES = (1, 2, 3, 5)
 
@@ -40,15 +41,17 @@ class Evaluator:
     model: Forecaster
     settings: EvaluationSettings
     world: World
+    window: int | None = None  # if shorter than the model's
 
     def cases(self, dataset: Dataset, count: int) -> Cases:
-        self.model.tokenizer.frame.require(dataset.frame_shape, dataset.name)
-        return pose(dataset, self.settings, self.model.window, self.model.most_examples).at_most(count)
+        self.model.tokenizer.on(dataset.frame_shape, dataset.name)
+        window = min(self.model.window, self.window or self.model.window)
+        return pose(dataset, self.settings, window, self.model.most_examples).at_most(count)
 
     def over(self, label: str, cases: Cases, draws: int, work: Callable[[CaseBatch], Result]) -> list[Result]:
         """`work` on every batch. Batches do not depend on the number of ranks, so neither do results."""
-        backbone = self.model.backbone
-        positions = (cases.examples + 1) * cases.window * backbone.tokens.per_frame
+        backbone, tokens = self.model.backbone, self.model.tokenizer.on(cases.dataset.frame_shape, "").tokens
+        positions = (cases.examples + 1) * cases.window * tokens.per_frame
         per_case = draws * positions * 4 * backbone.settings.width * backbone.settings.depth
         size = max(1, min(CACHE_BYTES[backbone.device.type] // per_case, 4096 // draws))
         parts = [slice(first, first + size) for first in range(0, len(cases), size)]
@@ -82,15 +85,15 @@ class Evaluator:
         by_step = {"forecast": errors["model_by_step"], "persistence": errors["persistence_by_step"]}
         by_step |= {"wrong_example": wrong["model_by_step"]} if wrong else {}
         return {
-            "relative_l2": _mean(errors["model"]),
-            "relative_l2_wrong_example": _mean(wrong["model"]) if wrong else None,
-            "relative_l2_persistence": _mean(errors["persistence"]),
-            "relative_l2_median": _number(errors["model"].nanmedian()),
+            "relative_l2": finite_mean(errors["model"]),
+            "relative_l2_wrong_example": finite_mean(wrong["model"]) if wrong else None,
+            "relative_l2_persistence": finite_mean(errors["persistence"]),
+            "relative_l2_median": finite_mean(errors["model"].nanmedian()[None]),
             "trajectories": len(errors["model"]),
             "examples": cases.examples,
             "history": cases.history,
             "steps": cases.window - cases.history,
-            "by_step": {name: [_mean(step) for step in values.T] for name, values in by_step.items()},
+            "by_step": {name: [finite_mean(step) for step in values.T] for name, values in by_step.items()},
         }
 
     def uncertainty(self, cases: Cases) -> dict[str, float]:
@@ -111,12 +114,15 @@ class Evaluator:
             "by_history": {count: replace(base, history=count) for count in SWEPT_HISTORIES if count < base.window},
         }
         return {
-            name: {str(count): _mean(self.errors(f"{name} {count}", cases)["model"]) for count, cases in sweep.items()}
+            name: {
+                str(count): finite_mean(self.errors(f"{name} {count}", cases)["model"])
+                for count, cases in sweep.items()
+            }
             for name, sweep in swept.items()
         }
 
-    def choose_sampling(self, validation: Dataset) -> tuple[Sampling, list[dict[str, Any]]]:
-        """The temperature with the least CRPS, each tried around the more accurate of its two possible means."""
+    def trials(self, validation: Dataset) -> list[dict[str, Any]]:
+        """Each temperature, tried around the more accurate of its two possible means."""
         cases = self.cases(validation, max(1, self.settings.ensemble_trajectories // 2))
         samples, trials = self.settings.samples, []
         for temperature in self.model.backbone.temperatures:
@@ -134,11 +140,28 @@ class Evaluator:
             parts = self.over(f"Temperature {temperature}", cases, samples + 1, work)
             errors = {way: torch.cat([part[way][0] for part in parts]).mean().item() for way in (True, False)}
             # Averaging samples costs many passes, so it has to be clearly better.
-            centred = not errors[False] < 0.97 * errors[True]
+            centred = self.model.takes_any_grid or not errors[False] < 0.97 * errors[True]
             scores = calibration([part[centred][1] for part in parts])
             trials.append({"temperature": temperature, "centred": centred, "relative_l2": errors[centred], **scores})
-        best = best_trial(trials)
-        return Sampling(best["temperature"], best["centred"]), trials
+        return trials
+
+
+def choose_sampling(by_dataset: list[list[dict[str, Any]]]) -> tuple[Sampling, list[dict[str, Any]]]:
+    """From the trials on each dataset. Of several, each one's CRPS counts relative to its least."""
+    trials = by_dataset[0]
+    if len(by_dataset) > 1:
+        least = [max(1e-300, min(trial["crps"] for trial in own)) for own in by_dataset]
+        relative = [
+            [each | {"crps": each["crps"] / low} for each in own] for own, low in zip(by_dataset, least, strict=True)
+        ]
+        trials = [alike[0] | averaged(alike, SCORES) for alike in zip(*relative, strict=True)]
+    best = best_trial(trials)
+    return Sampling(best["temperature"], best["centred"]), trials
+
+
+def averaged(figures: Sequence[dict[str, Any]], names: Sequence[str]) -> dict[str, float | None]:
+    columns = {name: [each[name] for each in figures if each[name] is not None] for name in names}
+    return {name: sum(column) / len(column) if column else None for name, column in columns.items()}
 
 
 def best_trial(trials: list[dict[str, Any]]) -> dict[str, Any]:
@@ -148,11 +171,3 @@ def best_trial(trials: list[dict[str, Any]]) -> dict[str, Any]:
     return max(
         near, key=lambda trial: (min(trial["coverage_3_sigma"], WANTED_COVERAGE), -abs(trial["spread_over_error"] - 1))
     )
-
-
-def _number(value: Tensor) -> float | None:
-    return value.item() if value.isfinite() else None
-
-
-def _mean(values: Tensor) -> float | None:
-    return _number(values.double().mean())

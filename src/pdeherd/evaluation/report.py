@@ -13,7 +13,7 @@ from pdeherd.console import say
 from pdeherd.data.splits import SplitSource
 from pdeherd.evaluation.generation import evaluate_generation
 from pdeherd.evaluation.plots import error_figure
-from pdeherd.evaluation.protocol import Evaluator
+from pdeherd.evaluation.protocol import SCORES, Evaluator, averaged
 from pdeherd.files import write_json, write_text
 from pdeherd.inference.forecast import Forecast
 from pdeherd.templating import figure, render
@@ -51,6 +51,18 @@ class Report:
                 pictures[f"forecast {index}"] = forecast.plot(truth=shown.truth[index])
         return cls(figures, pictures)
 
+    @classmethod
+    def of_mixture(cls, trained_on: dict[str, "Report"], held_out: dict[str, "Report"]) -> "Report":
+        """The headline figures are plain means over the datasets that were trained on."""
+        each = [report.figures for report in trained_on.values()]
+        figures = {name: each[0][name] for name in ("truth", "examples", "history", "samples", "temperature")}
+        figures |= averaged(each, [*SCORES, "relative_l2_wrong_example", "relative_l2_persistence"])
+        figures |= {"data": ", ".join(trained_on), "trajectories": sum(own["trajectories"] for own in each)}
+        for group, reports in (("datasets", trained_on), ("held_out", held_out)):
+            figures[group] = {name: report.figures for name, report in reports.items()}
+        pictures = {f"forecast of {name}": own.pictures["forecast 0"] for name, own in (trained_on | held_out).items()}
+        return cls(figures, pictures)
+
     def write(self, folder: Path, title: str, settings: dict[str, Any]) -> None:
         figures, pictures = self.figures, {name: _base64_png(picture) for name, picture in self.pictures.items()}
         listing = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
@@ -61,10 +73,15 @@ class Report:
 
 
 def summary(figures: dict[str, Any], folder: Path) -> str:
-    return (
+    lines = [
+        f"  {name}{note}: {figure(own['relative_l2'])}\n"
+        for group, note in (("datasets", ""), ("held_out", " (never seen)"))
+        for name, own in figures.get(group, {}).items()
+    ]
+    return "".join(lines) + (
         f"Relative L2 {figure(figures['relative_l2'])} on {figures['trajectories']} test trajectories "
         f"(wrong example {figure(figures['relative_l2_wrong_example'])}, "
-        f"last frame repeated {figure(figures['relative_l2_persistence'])})\nReport: {folder / 'report.html'}"
+        f"{figures.get('control', 'last frame repeated')} {figure(figures['relative_l2_persistence'])})\nReport: {folder / 'report.html'}"
     )
 
 

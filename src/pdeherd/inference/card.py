@@ -5,18 +5,21 @@ from typing import Any
 import yaml
 
 from pdeherd.hub import PLACEHOLDER
-from pdeherd.inference.forecaster import Forecaster
+from pdeherd.inference.storage import Model, network_of
 from pdeherd.settings import Settings, shareable
 from pdeherd.templating import render
 
 
-def model_card(model: Forecaster, settings: Settings, evaluation: dict[str, Any] | None) -> str:
+def model_card(model: Model, settings: Settings, evaluation: dict[str, Any] | None) -> str:
     return render(
         "model_card.md",
         model=model,
-        frame=model.tokenizer.frame,
-        parameters=sum(weight.numel() for weight in model.backbone.parameters()),
+        frame=model.frame,
+        parameters=sum(weight.numel() for weight in network_of(model).parameters()),
         settings=settings,
+        any_grid=getattr(model, "takes_any_grid", False),
+        data=[data.name if data.equation else "its author's own data" for data in settings.datasets],
+        example_frames=getattr(getattr(model, "attachment", None), "frames", model.window),
         recipe=yaml.safe_dump(shareable(settings), sort_keys=False, default_flow_style=None),
         evaluation=evaluation,
         source=PLACEHOLDER,

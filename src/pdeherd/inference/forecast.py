@@ -23,6 +23,7 @@ class Forecast:
     samples: Float[np.ndarray, "sample step channel *space"] = field(repr=False)
     history: Frames = field(repr=False)
     fields: tuple[str, ...]
+    points: Float[np.ndarray, "point axis"] | None = field(default=None, repr=False)  # without them, a grid
 
     @cached_property
     def mean(self) -> Frames:
@@ -35,11 +36,9 @@ class Forecast:
 
     def plot(self, path: str | Path | None = None, truth: Any = None, channel: int = 0) -> "Figure":
         """Draw the forecast and its error bars, beside `truth` if given, and save the picture to `path` if given."""
-        from pdeherd.evaluation.plots import forecast_figure, save_figure
+        from pdeherd.evaluation.canvas import saved
+        from pdeherd.evaluation.plots import forecast_figure
 
         if truth is not None and np.shape(truth) != self.mean.shape:
             raise PdeherdError(f"truth has shape {np.shape(truth)}, but the forecast has {self.mean.shape}.")
-        figure = forecast_figure(self, None if truth is None else np.asarray(truth), channel)
-        if path is not None:
-            save_figure(figure, Path(path))
-        return figure
+        return saved(forecast_figure(self, None if truth is None else np.asarray(truth), channel), path)

@@ -1,27 +1,22 @@
-"""A pretrained model, as users call it."""
+"""A pretrained model of grids, as users call it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float, Shaped
+from jaxtyping import Float
 from torch import Tensor
 
-from pdeherd.acceleration import product_dtype
-from pdeherd.backbone.layout import row_length
-from pdeherd.backbone.llama import Backbone, Trajectories
 from pdeherd.errors import PdeherdError
-from pdeherd.inference.decoder import Decoder
+from pdeherd.inference.checks import as_numbers, check_request, is_nothing, require_axes
+from pdeherd.inference.continuation import Continuation
 from pdeherd.inference.forecast import Forecast
-from pdeherd.inference.session import Frames, PromptShape, Session
-from pdeherd.settings import Precision
-from pdeherd.tokenizers.tokenizer import Tokenizer
+from pdeherd.tokenizers.base import GridTokenizer
 
 Ensemble = Float[Tensor, "case sample time channel *space"]
-LARGEST_RESULT = 1 << 31  # numbers in the samples of one forecast
 
 
 @dataclass
@@ -31,24 +26,25 @@ class Sampling:
     temperature: float = 1.0
     centred: bool = True
 
+    def temperatures(self, samples: int) -> list[float]:
+        """Of the paths that `ensemble` needs."""
+        drawn = [self.temperature] * samples
+        return drawn if not self.centred else [0.0] if samples == 1 else [0.0, *drawn]
+
+    def ensemble(self, paths: Ensemble) -> Ensemble:
+        return centre(paths[:, 1:], paths[:, 0]) if self.centred and paths.shape[1] > 1 else paths
+
 
 class Forecaster:
     def __init__(
-        self,
-        tokenizer: Tokenizer,
-        backbone: Backbone,
-        window: int,
-        most_examples: int,
-        sampling: Sampling,
-        precision: Precision = "auto",
-        compile: bool | None = None,
+        self, tokenizer: GridTokenizer, continuation: Continuation, sampling: Sampling, axes: Sequence[int] = ()
     ) -> None:
-        """`compile` defaults to true only where it soon repays itself: token by token, on a GPU."""
-        self.tokenizer, self.backbone = tokenizer.eval(), backbone.eval()
-        self.window, self.most_examples, self.sampling = window, most_examples, sampling
-        self.compile = backbone.device.type == "cuda" and not backbone.whole_frames if compile is None else compile
-        self.decoder = Decoder(backbone, product_dtype(precision, backbone.device))
-        self._session = lru_cache(4)(lambda shape: Session(self.backbone, self.decoder, shape, self.compile))
+        """`axes` are the numbers of space axes that a foundation model has seen."""
+        self.axes = tuple(axes) or (len(tokenizer.frame.grid),)
+        self.tokenizer, self.continuation, self.sampling = tokenizer.eval(), continuation, sampling
+        self.backbone, self.frame = continuation.backbone, tokenizer.frame
+        self.window, self.most_examples = continuation.window, continuation.most_examples
+        self.takes_any_grid = tokenizer.shape.kind == "modal"
 
     def forecast(
         self,
@@ -64,14 +60,14 @@ class Forecaster:
         `history` is [time, channel, *space] and `examples` [example, time, channel, *space]: other trajectories of
         the same physics, which start when the history does. Both are NumPy or torch, in the data's own units.
         """
-        frames, shown = self._checked(history, "history", ("time",)), self._checked_examples(examples)
-        if len(frames) == 0:
-            raise PdeherdError("history has no frames. Give at least one, or call generate().")
-        steps = max(1, self.window - len(frames)) if steps is None else steps
-        self._check_request(steps, samples, seed, temperature)
+        frames = self._checked_history(history)
+        shown = self._checked_examples(examples, shape := tuple(frames.shape[1:]))
+        end = min(self.window, shown.shape[1]) if self.takes_any_grid else self.window
+        steps = max(1, end - len(frames)) if steps is None else steps
+        check_request(steps, samples, seed, temperature, math.prod(shape))
         sampling = self.sampling if temperature is None else Sampling(temperature, self.sampling.centred)
         drawn = self.ensemble(frames[None], shown[None], steps, samples, [seed], sampling)[0]
-        return Forecast(drawn.numpy(), frames.numpy(), self.tokenizer.frame.fields)
+        return Forecast(drawn.numpy(), frames.numpy(), self.tokenizer.on(shape, "history").frame.fields)
 
     def generate(
         self,
@@ -84,9 +80,9 @@ class Forecaster:
         """New trajectories, start included: of the examples' physics, or of any that the model knows."""
         if self.backbone.whole_frames:
             raise PdeherdError("A herd model continues a first frame and cannot invent one. Use a zebra recipe.")
-        shown, steps = self._checked_examples(examples), self.window if steps is None else steps
-        self._check_request(steps, samples, seed, temperature)
-        nothing = shown.new_zeros(1, 0, *self.tokenizer.frame.shape)
+        shown, steps = self._checked_examples(examples, self.frame.shape), self.window if steps is None else steps
+        check_request(steps, samples, seed, temperature, math.prod(self.frame.shape))
+        nothing = shown.new_zeros(1, 0, *self.frame.shape)
         temperatures = [1.0 if temperature is None else temperature] * samples
         return self.paths(nothing, shown[None], steps, temperatures, [seed])[0].numpy()
 
@@ -100,10 +96,7 @@ class Forecaster:
         sampling: Sampling,
     ) -> Ensemble:
         """Many forecasts at once. A case's random numbers come from its own seed."""
-        drawn = [sampling.temperature] * samples
-        temperatures = drawn if not sampling.centred else [0.0] if samples == 1 else [0.0, *drawn]
-        paths = self.paths(history, examples, steps, temperatures, seeds)
-        return centre(paths[:, 1:], paths[:, 0]) if len(temperatures) > samples else paths
+        return sampling.ensemble(self.paths(history, examples, steps, sampling.temperatures(samples), seeds))
 
     @torch.no_grad()
     def paths(
@@ -114,109 +107,44 @@ class Forecaster:
         temperatures: Sequence[float],
         seeds: Sequence[int],
     ) -> Ensemble:
-        """One continuation of each case at each temperature.
-
-        Past the window, the model goes on from its latest frames, so memory does not grow with `steps`.
-        """
-        cases, draws, known = len(history), len(temperatures), history.shape[1]
-        generators = [torch.Generator().manual_seed(int(seed)) for seed in seeds]
-        shown = self.tokenizer.encode(examples)
-        recent = self.tokenizer.encode(history[:, -self.window :])[:, None]
-        result = torch.empty(cases, draws, steps, *self.tokenizer.frame.shape)
-        done = 0
-        while done < steps:
-            kept = known + done
-            if kept >= self.window:
-                kept = max(self.window // 2, self.window - (steps - done))
-            count = min(steps - done, self.window - kept)
-            # Examples keep pace with the query for as long as their frames last.
-            start = max(0, min(known + done - kept, shown.shape[2] - self.window))
-            size = draws, count * self.backbone.units_per_frame, self.backbone.noise_per_unit
-            noise = torch.stack([torch.randn(size, generator=generator) for generator in generators])
-            recent = recent[:, :, recent.shape[2] - kept :]
-            new = self._continue(shown[:, :, start : start + self.window], recent, noise, torch.tensor(temperatures))
-            result[:, :, done : done + count] = self.tokenizer.decode(new)
-            recent, done = torch.cat([recent.expand(-1, draws, -1, -1, -1), new], 2), done + count
+        """One continuation of each case at each temperature."""
+        tokenizer = self.tokenizer.on(tuple(history.shape[2:]), "history")
+        shown = self.tokenizer.on(tuple(examples.shape[3:]), "examples").encode(examples)
+        prompt = tokenizer.encode(history[:, -self.window :]), shown, history.shape[1]
+        result = torch.empty(len(history), len(temperatures), steps, *history.shape[2:])
+        for frames, tokens in self.continuation.windows(tokenizer.tokens, *prompt, steps, temperatures, seeds):
+            result[:, :, frames] = tokenizer.decode(tokens)
         return result
 
-    def _continue(
-        self,
-        examples: Trajectories,
-        recent: Shaped[Tensor, "case branch time cell code"],
-        noise: Float[Tensor, "case draw unit noise"],
-        temperatures: Float[Tensor, " draw"],
-    ) -> Shaped[Tensor, "case draw time cell code"]:
-        """Draws share their prompt in the first window; after it, each has a history of its own."""
-        cases, branches = recent.shape[:2]
-        history: Frames = recent.flatten(0, 1)
-        frames = noise.shape[2] // self.backbone.units_per_frame
-        draws = noise.shape[1] // branches
-        shape = PromptShape(len(history), draws, examples.shape[1], examples.shape[2], history.shape[1], frames)
-        new = self._session(shape).run(
-            examples.repeat_interleave(branches, 0), history, noise.flatten(0, 1), temperatures.repeat(cases)
-        )
-        return new.view(cases, -1, *new.shape[2:])
-
-    def _checked(self, values: Any, name: str, lead: tuple[str, ...]) -> Tensor:
-        frame = self.tokenizer.frame
-        try:
-            if isinstance(values, list | tuple) and values and all(map(torch.is_tensor, values)):
-                values = torch.stack(values)
-            tensor = values if torch.is_tensor(values) else torch.tensor(np.ascontiguousarray(_native(values)))
-        except (ValueError, TypeError, RuntimeError) as error:
-            raise PdeherdError(f"{name} must be one array of numbers, with equally long rows: {error}") from error
-        if tensor.ndim != len(lead) + len(frame.shape):
-            wanted = ", ".join([*lead, *map(str, frame.shape)])
-            raise PdeherdError(
-                f"{name} has shape {list(tensor.shape)}, but must be [{', '.join(lead)}, channel, *space], "
-                f"here [{wanted}]. Add or remove axes of length one."
-            )
-        frame.require(tuple(tensor.shape[len(lead) :]), name)
-        if tensor.is_complex():
-            raise PdeherdError(f"{name} is complex. Give the real and imaginary parts as channels.")
-        tensor = tensor.detach().to("cpu", torch.float32)
-        if not tensor.isfinite().all():
-            where = (~tensor.isfinite()).nonzero()[0].tolist()
-            raise PdeherdError(f"{name} has NaN or infinite values, first at index {where}. Fill them in.")
+    def _checked(self, values: Any, name: str, lead: tuple[str, ...], like: tuple[int, ...]) -> Tensor:
+        tensor = as_numbers(values, name)
+        require_axes(tensor, name, lead, like)
+        self.tokenizer.on(tuple(tensor.shape[len(lead) :]), name)
         return tensor
 
-    def _checked_examples(self, examples: Any) -> Float[Tensor, "example time channel *space"]:
-        if examples is None or (isinstance(examples, list | tuple) and not examples):
-            return torch.zeros(0, self.window, *self.tokenizer.frame.shape)
-        checked = self._checked(examples, "examples", ("example", "time"))
-        self._require_room(len(checked))
+    def _checked_history(self, history: Any) -> Float[Tensor, "time channel *space"]:
+        frames = as_numbers(history, "history")
+        is_free = self.takes_any_grid and frames.ndim > 2
+        frames = self._checked(frames, "history", ("time",), tuple(frames.shape[1:]) if is_free else self.frame.shape)
+        if frames.ndim - 2 not in self.axes:
+            raise PdeherdError(
+                f"history has shape {list(frames.shape)}, which is [time, channel] and {frames.ndim - 2} axes of "
+                f"space, but the model was trained on {' and '.join(map(str, self.axes))}. Adapt it to such data."
+            )
+        if len(frames) == 0:
+            raise PdeherdError("history has no frames. Give at least one, or call generate().")
+        return frames
+
+    def _checked_examples(self, examples: Any, like: tuple[int, ...]) -> Float[Tensor, "example time channel *space"]:
+        if is_nothing(examples):
+            return torch.zeros(0, self.window, *like)
+        checked = self._checked(examples, "examples", ("example", "time"), like)
+        if checked.shape[2] != like[0]:
+            raise PdeherdError(f"examples have {checked.shape[2]} channels, and the history has {like[0]}.")
+        self.continuation.require_room(len(checked))
         if checked.shape[1] < 2:
             raise PdeherdError("Each example needs at least two frames to show how the system moves.")
         return checked
-
-    def _require_room(self, examples: int) -> None:
-        if examples > self.most_examples:
-            needed = row_length(((self.window,) * (examples + 1),), self.backbone.tokens.per_frame)
-            raise PdeherdError(
-                f"{examples} examples and the query take {needed} tokens, but the context holds "
-                f"{self.backbone.context}, which is {self.most_examples} examples. "
-                "Give fewer, or pretrain with longer train.packs on environments of more trajectories."
-            )
-
-    def _check_request(self, steps: int, samples: int, seed: int, temperature: float | None) -> None:
-        for name, value, least in (("steps", steps, 1), ("samples", samples, 1), ("seed", seed, 0)):
-            if not isinstance(value, int | np.integer) or value < least:
-                raise PdeherdError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-        if temperature is not None and not 0 <= temperature < np.inf:
-            raise PdeherdError(f"temperature must be zero or more, not {temperature}.")
-        numbers = int(steps) * int(samples) * int(np.prod(self.tokenizer.frame.shape))
-        if numbers > LARGEST_RESULT:
-            raise PdeherdError(
-                f"{samples} samples of {steps} steps are {numbers:,} numbers, and the limit is {LARGEST_RESULT:,}. "
-                "Ask for fewer, or forecast in parts."
-            )
-
-
-def _native(values: Any) -> np.ndarray:
-    if np.ma.is_masked(values):
-        values = np.ma.filled(values.astype(float), np.nan)
-    array = np.asarray(values)
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def centre(samples: Ensemble, central: Float[Tensor, "case time channel *space"]) -> Ensemble:

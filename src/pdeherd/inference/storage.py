@@ -1,5 +1,6 @@
 """The self-contained model folder: safetensors and JSON, and never a pickle."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -7,49 +8,100 @@ from typing import Any
 import torch
 
 from pdeherd.acceleration import default_device
-from pdeherd.backbone.objectives import OBJECTIVES
-from pdeherd.errors import PdeherdError
-from pdeherd.files import read_versioned, write_versioned
-from pdeherd.hub import download_model, is_repo_id
+from pdeherd.backbone.llama import Backbone
+from pdeherd.backbone.objectives import new_backbone
+from pdeherd.files import write_versioned
+from pdeherd.heads.attachment import Attachment
+from pdeherd.heads.head import Blueprint, Head
+from pdeherd.heads.kinds import head_class, model_class
+from pdeherd.inference.continuation import Continuation
 from pdeherd.inference.forecaster import Forecaster, Sampling
-from pdeherd.settings import ModelSettings, Precision, Settings, shareable
+from pdeherd.inference.head_model import HeadModel
+from pdeherd.inference.point_forecaster import PointForecaster
+from pdeherd.model_folder import DESCRIPTION, WEIGHTS, describe, model_folder
+from pdeherd.settings import HeadSettings, ModelSettings, Precision, Settings, TokenizerShape, shareable
 from pdeherd.tensor_files import read_tensors, write_tensors
-from pdeherd.tokenizers.tokenizer import Tokenizer
+from pdeherd.tokenizers.base import FrameFormat, GridTokenizer, Tokenizer
+from pdeherd.tokenizers.kinds import described_tokenizer, load_tokenizer
+from pdeherd.tokenizers.points import PointTokenizer
 
-DESCRIPTION = "pdeherd.json"
+Model = Forecaster | PointForecaster | HeadModel
+Description = dict[str, Any]
 
 
-def save(model: Forecaster, folder: Path, settings: Settings, tokenizer_report: dict[str, Any], inputs: str) -> None:
-    """`inputs` stands for the shards that the model was trained on."""
-    backbone = model.backbone
-    folder.mkdir(exist_ok=True)
-    write_tensors(folder / "model.safetensors", backbone.state_dict())
-    if backbone.is_stock:
-        backbone.llama_config(architectures=["LlamaForCausalLM"]).to_json_file(folder / "config.json")
-    model.tokenizer.save(folder / "tokenizer", tokenizer_report)
-    description = {
-        "model": backbone.settings.model_dump(),
-        "context": backbone.context,
-        "window": model.window,
-        "most_examples": model.most_examples,
-        "sampling": asdict(model.sampling),
-        "inputs": inputs,
-        "recipe": shareable(settings),
+def in_context(tokenizer: Tokenizer, continuation: Continuation, sampling: Sampling, axes: Sequence[int]) -> Model:
+    if isinstance(tokenizer, PointTokenizer):
+        return PointForecaster(tokenizer, continuation)
+    assert isinstance(tokenizer, GridTokenizer)
+    return Forecaster(tokenizer, continuation, sampling, axes)
+
+
+def head_model(head: Head, attachment: Attachment | None, precision: Precision) -> HeadModel:
+    return model_class(head.settings.kind)(head, attachment, precision)
+
+
+def _describe_backbone(backbone: Backbone) -> Description:
+    return {"model": backbone.settings.model_dump(), "context": backbone.context}
+
+
+def _described_backbone(description: Description, tokenizer: Tokenizer) -> Backbone:
+    return new_backbone(ModelSettings(**description["model"]), tokenizer.tokens, description["context"])
+
+
+def _describe_head(model: HeadModel) -> Description:
+    blueprint, attachment = model.head.blueprint, model.attachment
+    return {
+        "head": blueprint.settings.model_dump(),
+        "frame": asdict(blueprint.frame),
+        "shape": blueprint.shape.model_dump(),
+        "tokenizer": model.head.tokenizer.describe() if blueprint.settings.has_tokenizer else None,
+        "attachment": attachment
+        and _describe_backbone(attachment.backbone)
+        | {"tokenizer": attachment.tokenizer.describe(), "frames": attachment.frames},
     }
-    write_versioned(folder / DESCRIPTION, "model", description)
 
 
-def model_folder(source: str | Path, revision: str | None = None) -> Path:
-    """A model folder, the run folder that holds one, or a hub id."""
-    path = Path(source).expanduser()
-    if path.is_dir():
-        return path / "model" if (path / "model" / DESCRIPTION).exists() else path
-    # A mistyped folder must not be sent to the hub as a name.
-    if isinstance(source, str) and is_repo_id(source) and not path.parent.is_dir() and path.parts[0] != "runs":
-        return download_model(source, revision)
-    if isinstance(source, str) and source.startswith("hf://"):
-        return download_model(source.removeprefix("hf://"), revision)
-    raise PdeherdError(f"There is no model folder at {source}. Check the path, or name a hub model as hf://org/name.")
+def _described_head(description: Description) -> tuple[Head, Attachment | None]:
+    attachment, settings = None, HeadSettings(**description["head"])
+    if attached := description["attachment"]:
+        reader = described_tokenizer(attached["tokenizer"])
+        backbone = _described_backbone(attached, reader)
+        attachment = Attachment(backbone, reader, description["most_examples"], attached["frames"])
+    frame, shape = FrameFormat.from_json(description["frame"]), TokenizerShape(**description["shape"])
+    blueprint = Blueprint(settings, frame, shape, description["window"], backbone.settings.width if attached else 1)
+    tokenizer: Any = description["tokenizer"] and described_tokenizer(description["tokenizer"])
+    return head_class(settings.kind)(blueprint, tokenizer), attachment
+
+
+def network_of(model: Model) -> torch.nn.Module:
+    return model.network if isinstance(model, HeadModel) else model.backbone
+
+
+def save(model: Model, folder: Path, settings: Settings, inputs: str) -> None:
+    """`inputs` stands for the content that the model was trained on."""
+    folder.mkdir(exist_ok=True)
+    write_tensors(folder / WEIGHTS, network_of(model).state_dict())
+    if isinstance(model, HeadModel):
+        description = _describe_head(model)
+    else:
+        description = _describe_backbone(model.backbone)
+        model.tokenizer.save(folder / "tokenizer")
+        if model.backbone.is_stock:
+            model.backbone.llama_config(architectures=["LlamaForCausalLM"]).to_json_file(folder / "config.json")
+    if isinstance(model, Forecaster):
+        description |= {"sampling": asdict(model.sampling), "axes": model.axes}
+    else:
+        description |= {"spread": model.spread}
+    description |= {"window": model.window, "most_examples": model.most_examples, "inputs": inputs}
+    write_versioned(folder / DESCRIPTION, "model", description | {"recipe": shareable(settings)})
+
+
+def load_backbone(folder: Path) -> tuple[Backbone, Tokenizer]:
+    tokenizer = load_tokenizer(folder / "tokenizer")
+    with torch.random.fork_rng([]):  # loading leaves the caller's random numbers alone
+        backbone = _described_backbone(describe(folder), tokenizer)
+    backbone.load_state_dict(read_tensors(folder / WEIGHTS))
+    return backbone, tokenizer
 
 
 def load(
@@ -58,15 +110,22 @@ def load(
     device: str | torch.device | None = None,
     precision: Precision = "auto",
     compile: bool | None = None,
-) -> Forecaster:
-    """Open a model from a folder or from the hub. It runs on the GPU if there is one."""
-    folder = model_folder(source, revision)
-    description = read_versioned(folder / DESCRIPTION, "model")
-    settings, tokenizer = ModelSettings(**description["model"]), Tokenizer.load(folder / "tokenizer")
-    with torch.random.fork_rng([]):
-        backbone = OBJECTIVES[settings.objective](settings, tokenizer.tokens, description["context"])
-    backbone.load_state_dict(read_tensors(folder / "model.safetensors"))
-    device = torch.device(device or default_device())
-    sampling = Sampling(**description["sampling"])
-    window, most_examples = description["window"], description["most_examples"]
-    return Forecaster(tokenizer.to(device), backbone.to(device), window, most_examples, sampling, precision, compile)
+) -> Any:
+    """Open a model from a folder, from the package or from the hub. It runs on the GPU if there is one."""
+    folder, device = model_folder(source, revision), torch.device(device or default_device())
+    description = describe(folder)
+    model: Model
+    if "head" in description:
+        with torch.random.fork_rng([]):
+            head, attachment = _described_head(description)
+        model = head_model(head.to(device), attachment and attachment.to(device), precision)
+        model.network.load_state_dict(read_tensors(folder / WEIGHTS))
+    else:
+        backbone, tokenizer = (part.to(device) for part in load_backbone(folder))
+        assert isinstance(backbone, Backbone) and isinstance(tokenizer, Tokenizer)
+        continuation = Continuation(backbone, description["window"], description["most_examples"], precision, compile)
+        sampling = Sampling(**description.get("sampling", {}))
+        model = in_context(tokenizer, continuation, sampling, description.get("axes", ()))
+    if not isinstance(model, Forecaster):
+        model.spread = description["spread"]
+    return model

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from pdeherd.data.dataset import Trajectory
 from pdeherd.settings import Section
 
 
@@ -24,18 +25,33 @@ Frames = Float[Tensor, "trajectory channel *space"]
 Trajectories = Float[Tensor, "trajectory time channel *space"]
 
 
-class Equation(Section):
+class Family(Section):
     """A family of systems. Its fields are the recipe's `data.physics`."""
 
-    periodic: ClassVar[bool] = True
     fields: ClassVar[tuple[str, ...]] = ("u",)
+
+    @abstractmethod
+    def draw_environment(self, rng: np.random.Generator, index: int) -> Environment: ...
+
+
+class MeshEquation(Family):
+    """Solved one case at a time, each on points of its own."""
+
+    inputs: ClassVar[int] = 0  # the leading fields that a steady problem is given
+    is_series: ClassVar[bool] = False
+
+    @abstractmethod
+    def solve_case(self, rng: np.random.Generator, environment: Environment) -> Trajectory: ...
+
+
+class Equation(Family):
+    """Solved in batches, on a grid."""
+
+    periodic: ClassVar[bool] = True
 
     points: Annotated[int, Field(ge=8, multiple_of=2)]
     frames: PositiveInt
     frame_time: PositiveFloat
-
-    @abstractmethod
-    def draw_environment(self, rng: np.random.Generator, index: int) -> Environment: ...
 
     @abstractmethod
     def draw_start(self, rng: np.random.Generator) -> Float[np.ndarray, "..."]:

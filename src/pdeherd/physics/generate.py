@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -14,14 +15,19 @@ from pdeherd.cache import cache_folder, ensure
 from pdeherd.errors import PdeherdError, unknown
 from pdeherd.files import atomic, fingerprint, read_versioned, write_versioned
 from pdeherd.overrides import check
-from pdeherd.physics.equation import Environment, Equation, Parameters
+from pdeherd.physics.assorted import Assorted
+from pdeherd.physics.equation import Environment, Family, MeshEquation, Parameters
+from pdeherd.physics.finite_elements import Cylinder, Darcy, Plate
+from pdeherd.physics.patterns import GrayScott, KuramotoSivashinsky
+from pdeherd.physics.shallow_water import ShallowWater
+from pdeherd.physics.signals import Seasonal
 from pdeherd.physics.sines import Advection, Burgers, Combined, Heat
-from pdeherd.physics.vorticity import Vorticity
+from pdeherd.physics.vorticity import NavierStokes, Vorticity
 from pdeherd.physics.waves import Wave2d, WaveBoundary
 from pdeherd.settings import DataSettings
 from pdeherd.world import World
 
-EQUATIONS: dict[str, type[Equation]] = {
+EQUATIONS: dict[str, type[Family]] = {
     "advection": Advection,
     "heat": Heat,
     "burgers": Burgers,
@@ -29,10 +35,20 @@ EQUATIONS: dict[str, type[Equation]] = {
     "combined": Combined,
     "wave_2d": Wave2d,
     "vorticity": Vorticity,
+    "navier_stokes": NavierStokes,
+    "kuramoto_sivashinsky": KuramotoSivashinsky,
+    "gray_scott": GrayScott,
+    "assorted": Assorted,
+    "darcy": Darcy,
+    "plate": Plate,
+    "cylinder": Cylinder,
+    "shallow_water": ShallowWater,
+    "series": Seasonal,
 }
 # Raise when a solver's results change, so that cached datasets are made again.
 SOLVER_REVISION = 1
 POINTS_PER_PIECE = {False: 1 << 18, True: 1 << 21}  # by whether the problem is 2D
+CASES_PER_PIECE = 16
 POINTS_PER_CPU_BATCH = 1 << 17  # small enough for the solver's arrays to stay in cache
 
 
@@ -42,7 +58,7 @@ class GeneratedSplit:
 
     equation_name: str
     name: str
-    equation: Equation
+    equation: Any  # an Equation or a MeshEquation
     environments: int
     per_environment: int
     seed: int
@@ -51,7 +67,9 @@ class GeneratedSplit:
     def of(cls, data: DataSettings, name: str) -> "GeneratedSplit":
         if data.equation not in EQUATIONS:
             raise unknown("equation", str(data.equation), EQUATIONS)
-        equation = check(EQUATIONS[data.equation], data.physics | data.shifted.get(name, {}), "data.physics.")
+        changes = data.finer if name == "finer" else data.shifted.get(name, {})
+        equation = check(EQUATIONS[data.equation], data.physics | changes, "data.physics.")
+        name = "test" if name == "finer" else name  # the same trajectories
         if name == "train":
             return cls(data.equation, name, equation, data.environments, data.trajectories, data.seed)
         return cls(data.equation, name, equation, data.held_out_environments, data.held_out_trajectories, data.seed)
@@ -88,18 +106,36 @@ class GeneratedSplit:
         for batch in (rows[first : first + size] for first in range(0, len(rows), size)):
             starts = _batch([self._start(row) for row in batch], device)
             solved.append(self.equation.solve(starts, self.parameters(batch, device)).cpu())
-        values = torch.cat(solved)
-        if not values.isfinite().all():
+        return self._finite(torch.cat(solved).numpy())
+
+    def _finite(self, values: np.ndarray) -> np.ndarray:
+        if not np.isfinite(values).all():
             raise PdeherdError(
                 f"The {self.equation_name} solver blew up in the {self.name} split. "
                 "Raise data.physics.substeps, or narrow the ranges in data.physics."
             )
-        return values.numpy()
+        return values
+
+    def _fill_grids(self, file: h5py.File, rows: range, device: torch.device) -> None:
+        file["values"] = self.solve(rows, device)
+        axes = " ".join("ntcxyz"[: file["values"].ndim])
+        file["values"].attrs.update(axes=axes, periodic=self.equation.periodic, fields=list(self.equation.fields))
+
+    def _fill_cases(self, file: h5py.File, rows: range, device: torch.device) -> None:
+        equation = self.equation
+        file.attrs.update(fields=list(equation.fields), inputs=equation.inputs, is_series=equation.is_series)
+        for row in rows:
+            environment, trajectory = divmod(row, self.per_environment)
+            with np.errstate(all="ignore"):
+                case = equation.solve_case(self._rng(environment, 1 + trajectory), self.environment(environment))
+                file[f"cases/{row}/values"] = self._finite(case.values.astype(np.float32))
+            file[f"cases/{row}/points"] = case.points.astype(np.float32)
 
     def write(self, world: World, folder: Path) -> Path:
         """Fill the folder, keeping the pieces that an interrupted call left there."""
         rows = range(self.environments * self.per_environment)
-        size = self._rows_holding(POINTS_PER_PIECE[self._start(0).ndim == 2])
+        on_points = isinstance(self.equation, MeshEquation)
+        size = CASES_PER_PIECE if on_points else self._rows_holding(POINTS_PER_PIECE[self._start(0).ndim >= 2])
         pieces = {f"{index:05}.h5": rows[index * size :][:size] for index in range(math.ceil(len(rows) / size))}
 
         def missing() -> list[str]:
@@ -108,12 +144,7 @@ class GeneratedSplit:
         def write_piece(name: str) -> None:
             buffer = io.BytesIO()  # HDF5 does not survive a full disk; a plain write does
             with h5py.File(buffer, "w") as file:
-                file["values"] = self.solve(pieces[name], world.device)
-                file["values"].attrs.update(
-                    axes=" ".join("ntcxyz"[: file["values"].ndim]),
-                    periodic=self.equation.periodic,
-                    fields=list(self.equation.fields),
-                )
+                (self._fill_cases if on_points else self._fill_grids)(file, pieces[name], world.device)
                 file["environment"] = np.array(pieces[name]) // self.per_environment
                 for parameter, values in self.parameters(pieces[name], torch.device("cpu")).items():
                     file[f"parameters/{parameter}"] = values.numpy()
@@ -127,16 +158,18 @@ class GeneratedSplit:
             )
             world.share(f"Solving {self.equation_name} ({self.name})", world.on_first_rank(missing), write_piece)
 
-        def is_built() -> bool:
-            if not (folder / "dataset.json").exists():
-                if any(folder.glob("[!.]*")):
-                    raise PdeherdError(f"{folder} holds other files. Choose an empty output= folder.")
-                return False
-            if read_versioned(folder / "dataset.json", "dataset")["key"] != self.key:
-                raise PdeherdError(f"{folder} holds a dataset with other settings. Choose another output= folder.")
-            return not missing()
+        return ensure(world, folder, lambda: holds_dataset(folder, self.key) and not missing(), build)
 
-        return ensure(world, folder, is_built, build)
+
+def holds_dataset(folder: Path, key: str) -> bool:
+    """Whether this dataset has been begun in the folder. Anything else there is refused."""
+    if not (folder / "dataset.json").exists():
+        if any(folder.glob("[!.]*")):
+            raise PdeherdError(f"{folder} holds other files. Choose an empty output= folder.")
+        return False
+    if read_versioned(folder / "dataset.json", "dataset")["key"] != key:
+        raise PdeherdError(f"{folder} holds a dataset with other settings. Choose another output= folder.")
+    return True
 
 
 def _batch(values: Sequence[float | np.ndarray], device: torch.device) -> torch.Tensor:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 from jaxtyping import Complex, Float, Inexact
 from torch import Tensor
@@ -12,6 +13,15 @@ Spectrum = Complex[Tensor, "trajectory *modes"]
 
 def wavenumbers(like: Float[Tensor, "... points"], length: float) -> Float[Tensor, " modes"]:
     return 2 * math.pi / length * torch.arange(like.shape[-1] // 2 + 1, dtype=like.dtype, device=like.device)
+
+
+def gaussian_field(rng: np.random.Generator, points: int, tau: float, exponent: float) -> Float[np.ndarray, "x y"]:
+    """On the unit torus, with covariance (-Laplace + tau^2)^-exponent / 2 and no mean."""
+    modes = np.fft.fftfreq(points, 1 / points)
+    size = (4 * math.pi**2 * (modes[:, None] ** 2 + modes**2) + tau**2) ** (-exponent / 2)
+    size[0, 0] = 0
+    real, imaginary = rng.standard_normal((2, points, points)) / math.sqrt(2)
+    return np.fft.ifft2(size * (real + 1j * imaginary), norm="forward").real
 
 
 def lawson_rk4(

@@ -44,14 +44,15 @@ class ResidualBlock(nn.Module):
         self.down = nn.Linear(2 * width, width, bias=False)
         nn.init.zeros_(self.down.weight)
 
-    def forward(self, cells: Cells) -> Cells:
+    def forward(self, cells: Cells, bias: Cells | None = None) -> Cells:
         # Channels stay last and the convolution is one product, which on small grids beats the convolution kernels.
         device = cells.device.type
         stencil = cells.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else cells
         for axis in range(1, 1 + self.dims):
             before, after = neighbours(stencil, axis, self.periodic)
             stencil = torch.cat([before, stencil, after], -1)
-        return cells + self.down(F.silu(self.up(stencil)))
+        hidden = self.up(stencil)
+        return cells + self.down(F.silu(hidden if bias is None else hidden + bias))
 
 
 class Coder(nn.Module):

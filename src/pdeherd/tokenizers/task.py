@@ -1,4 +1,4 @@
-"""Stage one: fitting a tokenizer to a sample of frames."""
+"""Stage one on a grid: fitting a tokenizer to a sample of frames."""
 
 import math
 
@@ -12,12 +12,14 @@ from pdeherd.acceleration import compiled, product_dtype, products_in
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.symmetry import random_view
 from pdeherd.evaluation.metrics import relative_l2
-from pdeherd.settings import Symmetry, TokenizerSettings, TokenizerShape
-from pdeherd.tokenizers.tokenizer import FrameFormat, Tokenizer
+from pdeherd.settings import Symmetry, TokenizerSettings
+from pdeherd.tokenizers.base import FrameFormat, GridTokenizer, Tokenizer, channel_statistics
+from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 from pdeherd.training.task import Batch, Metrics, Split, Task
 
 Sample = Float[Tensor, "frame channel *space"]
 PATCHES_FOR_PCA = 1 << 16
+SAMPLED_NUMBERS: dict[Split, int] = {"train": 1 << 25, "validation": 1 << 21}
 LARGEST_EXACT_PCA = 1024  # numbers in a patch; the exact way is cubic in them
 
 
@@ -42,31 +44,28 @@ def _principal_components(
     return singular.square(), directions
 
 
-def initial_tokenizer(dataset: Dataset, sample: Sample, settings: TokenizerSettings) -> Tokenizer:
+def initial_tokenizer(dataset: Dataset, sample: Sample, settings: TokenizerSettings) -> ConvolutionalTokenizer:
     """A tokenizer that starts as the principal components of the patches.
 
     A continuous one keeps only as many as `tolerance` needs. Being a rotation, it preserves distances, so the
     backbone's loss on tokens is the error on frames.
     """
-    frame = FrameFormat(dataset.fields, dataset.grid, dataset.periodic)
-    shape = TokenizerShape(**settings.model_dump(include=set(TokenizerShape.model_fields)))
-    by_channel = [sample[:, channel].double() for channel in range(sample.shape[1])]
-    mean, deviation = torch.stack([torch.stack([field.mean(), field.std()]) for field in by_channel]).T
-    scale = torch.where(deviation > 0, deviation, mean.abs().clamp(min=1e-30))
+    frame, shape = FrameFormat.of(dataset), settings.shape
+    mean, scale = channel_statistics(sample)
 
-    def normalising(tokenizer: Tokenizer) -> Tokenizer:
+    def normalising(tokenizer: ConvolutionalTokenizer) -> ConvolutionalTokenizer:
         tokenizer.mean.copy_(mean.view_as(tokenizer.mean))
         tokenizer.scale.copy_(scale.view_as(tokenizer.scale))
         return tokenizer
 
-    cutter = normalising(Tokenizer(frame, shape))
+    cutter = normalising(ConvolutionalTokenizer(frame, shape))
     every = max(1, len(sample) * cutter.tokens.cell_count // PATCHES_FOR_PCA)
     patches = cutter.patches(sample[::every]).flatten(0, -2).double()
     energies, directions = _principal_components(patches, settings.code_size)
     size, total = min(settings.code_size, len(energies)), patches.square().sum()
     if settings.kind == "continuous":
         size = min(size, 1 + int((total - energies.cumsum(0) > settings.tolerance**2 * total).sum()))
-    tokenizer = normalising(Tokenizer(frame, shape.model_copy(update={"code_size": size})))
+    tokenizer = normalising(ConvolutionalTokenizer(frame, shape.model_copy(update={"code_size": size})))
     gain = math.sqrt(size / patches.shape[1])  # latents then have unit mean square
     tokenizer.encoder.linear.weight.data.copy_(directions[:, :size].T * gain)
     tokenizer.decoder.linear.weight.data.copy_(directions[:, :size] / gain)
@@ -76,7 +75,7 @@ def initial_tokenizer(dataset: Dataset, sample: Sample, settings: TokenizerSetti
 class TokenizerTask(Task):
     def __init__(
         self,
-        tokenizer: Tokenizer,
+        tokenizer: ConvolutionalTokenizer,
         samples: dict[Split, Sample],
         settings: TokenizerSettings,
         symmetries: list[Symmetry],
@@ -98,7 +97,7 @@ class TokenizerTask(Task):
     def batch(self, split: Split, step: int, rows: range) -> Batch:
         rng, sample = np.random.default_rng([self.seed, step]), self.samples[split]
         frames = sample[rng.integers(len(sample), size=self.settings.train.batch)[rows.start : rows.stop]]
-        return {"frames": random_view(frames, frames.ndim - 2, self.symmetries, rng)}
+        return {"frames": random_view(frames, frames.ndim - 2, self.symmetries, rng, self.tokenizer.frame.repeats_end)}
 
     def forward(self, batch: Batch) -> Metrics:
         tokenizer, device = self.tokenizer, batch["frames"].device
@@ -120,8 +119,12 @@ class TokenizerTask(Task):
         error = relative_l2(restored, patches, floor=0.05 * math.sqrt(patches[0].numel())).mean()
         return {"loss": error + penalty, "reconstruction": error}
 
+    def finished(self) -> Tokenizer:
+        self.tokenizer.report = reconstruction_report(self.tokenizer.eval(), self.samples["validation"])
+        return self.tokenizer
 
-def reconstruction_report(tokenizer: Tokenizer, sample: Sample) -> dict[str, float]:
+
+def reconstruction_report(tokenizer: GridTokenizer, sample: Sample) -> dict[str, float]:
     tokens = tokenizer.encode(sample)
     errors = relative_l2(tokenizer.decode(tokens).cpu(), sample)
     report = {"relative_l2": errors[sample.flatten(1).any(1)].mean().nan_to_num().item()}

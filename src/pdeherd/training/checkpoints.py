@@ -30,6 +30,7 @@ class Checkpoints:
         self.folder, self.keep, self.inputs = folder, keep, inputs
         self._writer = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
+        self._checked: Path | None = None
 
     def saved(self) -> list[Path]:
         return sorted(self.folder.glob("step-*"))
@@ -38,9 +39,10 @@ class Checkpoints:
         """Damaged checkpoints that are newer than the one returned are set aside."""
         damaged: list[Path] = []
         for path in reversed(self.saved()):
-            if not _is_whole(path):
+            if path != self._checked and not _is_whole(path):
                 damaged.append(path)
                 continue
+            self._checked = path
             if read_versioned(path / "checkpoint.json", "checkpoint")["inputs"] != self.inputs:
                 raise changed_inputs(self.folder.parent)
             for newer in damaged:

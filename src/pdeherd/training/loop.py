@@ -83,6 +83,7 @@ class Training:
         show(position.step, position.total, "compiling" if settings.compile else "")
         while position.step < position.total:
             self._seed_step()
+            self.task.done = position.step / position.total
             rate = rate_at(position.step, position.total, settings)
             recent.append(self.engine.step(position.step, rate))
             position.step += 1
@@ -116,7 +117,7 @@ class Training:
         record: Record = {"step": position.step, **self._over_ranks(average(recent)), "rate": rate}
         if position.first_loss is None:
             position.first_loss = record["loss"]
-        if not record["loss"] <= position.first_loss + 3 * abs(position.first_loss) + 1:
+        if not record["loss"] <= position.first_loss + 3 * abs(position.first_loss) + 3:
             raise self._diverged(f"the loss went from {position.first_loss:.3g} to {record['loss']:.3g}")
         before, after = (
             step * settings.validations // position.total for step in (position.step - len(recent), position.step)

@@ -7,6 +7,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 Split = Literal["train", "validation"]
+SPLITS: tuple[Split, ...] = ("train", "validation")
 # Tensors have one row per sample. Any other value must be hashable, and selects a static shape.
 Batch = dict[str, Any]
 Metrics = dict[str, Float[Tensor, ""]]
@@ -17,10 +18,11 @@ class Task(nn.Module, ABC):
 
     # Whether a step has static shapes and never waits for the device, so that a CUDA graph can hold it.
     capturable = True
+    done = 0.0  # the share of the run that lies behind; the loop keeps it up
 
     @abstractmethod
     def batch(self, split: Split, step: int, rows: range) -> Batch:
-        """Some rows of a step's global batch. They depend on nothing else, which makes resume exact."""
+        """Some rows of a step's global batch. They depend on nothing else but `done`, which makes resume exact."""
 
     @abstractmethod
     def forward(self, batch: Batch) -> Metrics:

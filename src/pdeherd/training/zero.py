@@ -87,7 +87,9 @@ class ZeroEngine(Engine):
         return average(results)
 
     def weights(self) -> dict[str, Tensor]:
-        weights = super().weights()
+        frozen = [weight for weight in self.task.parameters() if not weight.requires_grad]
+        with deepspeed.zero.GatheredParameters(frozen, enabled=self.stage == 3):
+            weights = super().weights()
         if self.stage == 3:
             for index, group in enumerate(self.optimizer.groups):
                 weights |= group.by_name(self._own_weights(self.module.optimizer, index).detach())

@@ -1,0 +1,14 @@
+# The Navier-Stokes data of FNO. Tables B.1 and B.2 of the thesis.
+data: {train_rows: [0, 1000], test_rows: [-200, 100000], first_frame: 9, window: 11}
+by_recipe:
+  ipot_dynamics: {}
+  aroma_dynamics:
+    tokenizer:
+      depth: 3
+      cells: 256
+      code_size: 16
+      kl_weight: 1.0e-5
+      attention: {bands: [3, 4, 5], encode_geometry: false, highest_octave: 4}
+      train: {steps: 859375}
+    head: {least_noise: 1.0e-3}
+    train: {steps: 343750}

@@ -1,0 +1,47 @@
+"""Inverse design: gradient steps on a shape, through a surrogate."""
+
+from collections.abc import Callable
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pdeherd.aero.forces import Wall
+from pdeherd.aero.training_range import mirrored, thickness
+from pdeherd.console import progress
+
+START_SHARE, RATE = 0.9, 0.15
+
+
+def optimise(
+    start: Wall,
+    known: Float[Tensor, "shape point 2"],
+    merit: Callable[[Wall], Tensor],
+    least_thickness: float,
+    steps: int,
+) -> Wall:
+    """The best blend of the start and of known shapes.
+
+    A blend never crosses itself, and stays where the surrogate has seen data, so its errors are hard to exploit.
+    """
+    shapes = torch.cat([start[None], known])
+    logits = (
+        torch.tensor([START_SHARE, *[(1 - START_SHARE) / len(known)] * len(known)]).log().to(start).requires_grad_()
+    )
+    optimizer = torch.optim.Adam([logits], RATE)
+
+    def thick_enough(wall: Wall) -> Wall:
+        middle = (wall + mirrored(wall)) / 2
+        return middle + (wall - middle) * (least_thickness / thickness(wall)).clamp(min=1)
+
+    best = thick_enough(start)
+    most = merit(best).item()
+    with progress("Designing") as show, torch.enable_grad():
+        for step in range(steps):
+            score = merit(wall := thick_enough(torch.tensordot(logits.softmax(0), shapes, 1)))
+            if score.item() > most:
+                best, most = wall.detach(), score.item()
+            (logits.grad,) = torch.autograd.grad(-score, logits)
+            optimizer.step()
+            show(step + 1, steps, f"{most:.4g}")
+    return best

@@ -1,0 +1,169 @@
+"""One steady RANS solution from OpenFOAM's simpleFoam, with the k-omega SST model and wall functions."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from pydantic import PositiveFloat, PositiveInt
+
+from pdeherd.aero.forces import VISCOSITY, Pair, inlet_velocity
+from pdeherd.aero.mesh import Nodes, o_grid
+from pdeherd.aero.shapes import airfoil as section_of
+from pdeherd.errors import PdeherdError
+from pdeherd.settings import Section
+from pdeherd.templating import render
+
+SETTLING_ITERATIONS = 40
+LIFT_TOLERANCE, DRAG_TOLERANCE = 1e-3, 1e-4  # in the coefficients, over those iterations
+
+
+class NotConverged(PdeherdError):
+    """The solver gave no steady solution."""
+
+
+class Resolution(Section):
+    around: PositiveInt = 128
+    rings: PositiveInt = 44
+    first_height: PositiveFloat = 5e-4
+    iterations: PositiveInt = 1500
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Fields are ux, uy, p over density, and turbulent viscosity. The coefficients are OpenFOAM's own."""
+
+    nodes: Nodes
+    in_cells: Float[np.ndarray, "ring around 4"]
+    wall_viscosity: Float[np.ndarray, " around"]
+    drag: float
+    lift: float
+    iterations: int
+    seconds: float
+
+
+def require_openfoam() -> dict[str, str]:
+    """The environment to run it in."""
+    if (program := shutil.which("simpleFoam")) is None:
+        raise PdeherdError(
+            "Solving airfoils needs OpenFOAM's simpleFoam, which was not found. "
+            "On Debian or Ubuntu: apt-get install openfoam. Elsewhere, source its etc/bashrc first."
+        )
+    return {"WM_PROJECT_DIR": str(Path(program).parents[1] / "share/openfoam")} | dict(os.environ)
+
+
+def solve(shape: Any, speed: float, angle: float, resolution: Resolution | None = None) -> Solution:
+    """`speed` is in m/s for a chord of 1 m, and `angle` in degrees."""
+    environment, began, resolution = require_openfoam(), time.perf_counter(), resolution or Resolution()
+    airfoil, inlet = section_of(shape), inlet_velocity(speed, angle)
+    try:
+        nodes = o_grid(airfoil, resolution.around, resolution.rings, resolution.first_height)
+    except PdeherdError as error:
+        raise NotConverged(str(error)) from error
+    with tempfile.TemporaryDirectory() as scratch:
+        case = Path(scratch)
+        _write_case(case, nodes, inlet, resolution.iterations)
+        history = _run(case, environment)
+        results = max(case.glob("[1-9]*"), key=lambda folder: int(folder.name))
+        velocity, pressure, viscosity = ((results / name).read_text() for name in ("U", "p", "nut"))
+    cells = resolution.rings, resolution.around, -1
+    fields = [_values(text, cells[0] * cells[1]).reshape(cells)[..., :2] for text in (velocity, pressure, viscosity)]
+    at_wall = _values(viscosity.partition("aerofoil")[2], resolution.around)
+    return Solution(nodes, np.concatenate(fields, -1), at_wall, *history[-1], len(history), time.perf_counter() - began)
+
+
+def _values(text: str, count: int) -> Float[np.ndarray, " number"]:
+    """The first field in a piece of an OpenFOAM file."""
+    kind, numbers = re.search(r"(\buniform|List<\w+>\s*\d+)([^;]*);", text).groups()  # type: ignore[union-attr]
+    values = np.array(numbers.replace("(", " ").replace(")", " ").split(), float)
+    return np.tile(values, count) if kind == "uniform" else values
+
+
+def _is_settled(history: list[tuple[float, float]]) -> bool:
+    if len(history) < 3 * SETTLING_ITERATIONS:
+        return False
+    drag, lift = np.ptp(history[-SETTLING_ITERATIONS:], axis=0)
+    return bool(drag < DRAG_TOLERANCE and lift < LIFT_TOLERANCE)
+
+
+def _run(case: Path, environment: dict[str, str]) -> list[tuple[float, float]]:
+    """Drag and lift at each iteration. Once they have settled, a signal has the solver write its fields and stop."""
+    history: list[tuple[float, float]] = []
+    is_settled, last_lines, drag = False, list[str](), 0.0
+    options: dict[str, Any] = {"cwd": case, "env": environment | {"PWD": str(case)}, "text": True}
+    with subprocess.Popen(["simpleFoam"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options) as solver:
+        for line in solver.stdout or ():
+            last_lines = [*last_lines[-7:], line.strip()]
+            if found := re.match(r"\s*C([dl])\s*[:=]\s*(\S+)", line):
+                drag = float(found[2]) if found[1] == "d" else drag
+                history += [(drag, float(found[2]))] * (found[1] == "l")
+                if not is_settled and (is_settled := _is_settled(history)):
+                    solver.send_signal(signal.SIGUSR1)
+    if not history:
+        raise PdeherdError(f"simpleFoam did not start: {' '.join(last_lines)}")
+    if solver.returncode or not is_settled:
+        cause = "the solver blew up" if solver.returncode else "the forces had not settled"
+        raise NotConverged(f"{cause} after {len(history)} iterations")
+    return history
+
+
+def _write_case(case: Path, nodes: Nodes, inlet: Pair, iterations: int) -> None:
+    rings, around = len(nodes) - 1, nodes.shape[1]
+    speed = float(inlet.norm())
+    direction = {"cos": float(inlet[0]) / speed, "sin": float(inlet[1]) / speed}
+    facts = {
+        "speed": speed,
+        "viscosity": VISCOSITY,
+        "iterations": iterations,
+        "around": around,
+        "rings": rings,
+        "stop": int(signal.SIGUSR1),
+    }
+    files = dict(
+        re.findall(r"^// file: (\S+)\n(.*?)(?=^// file|\Z)", render("openfoam.txt", **facts, **direction), re.M | re.S)
+    )
+    for name, (kind, rows) in _poly_mesh(nodes).items():
+        row = {"points": "(%.12g %.12g %g)\n", "faces": "4(%d %d %d %d)\n"}.get(name, "%d\n")
+        files[f"constant/polyMesh/{name}"] = (
+            f"{kind}\n{len(rows)}(\n{row * len(rows) % tuple(rows.ravel().tolist())})\n"
+        )
+    for name, text in files.items():
+        kind, _, body = text.partition("\n")
+        (case / name).parent.mkdir(parents=True, exist_ok=True)
+        (case / name).write_text(
+            f"FoamFile {{version 2.0; format ascii; class {kind}; object {Path(name).name};}}\n{body}"
+        )
+
+
+def _poly_mesh(nodes: Nodes) -> dict[str, tuple[str, np.ndarray]]:
+    """One cell thick. Faces point from their owner to its neighbour, or outwards."""
+    count = nodes[..., 0].size
+    node = np.arange(count).reshape(nodes.shape[:2])
+    after, cell = np.roll(node, -1, 1), node[:-1]
+
+    def faces(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        """They point to the right of the edge."""
+        return np.stack([start, end, end + count, start + count], -1).reshape(-1, 4)
+
+    inner = np.concatenate([faces(node[1:-1], after[1:-1]), faces(after[1:], after[:-1])])
+    owner, neighbour = (np.concatenate([a.ravel(), b.ravel()]) for a, b in ((cell[:-1], cell), (cell[1:], after[:-1])))
+    inner = np.where((owner > neighbour)[:, None], inner[:, ::-1], inner)
+    owner, neighbour = np.minimum(owner, neighbour), np.maximum(owner, neighbour)
+    order = np.lexsort((neighbour, owner))
+    back = np.stack([node[:-1], after[:-1], after[1:], node[1:]], -1).reshape(-1, 4)
+    outer = [faces(after[0], node[0]), faces(node[-1], after[-1]), back, back[:, ::-1] + count]
+    points = np.column_stack([np.tile(nodes.reshape(-1, 2), (2, 1)), np.repeat([0, 1], count)])
+    return {
+        "points": ("vectorField", points),
+        "faces": ("faceList", np.concatenate([inner[order], *outer])),
+        "owner": ("labelList", np.concatenate([owner[order], cell[0], cell[-1], cell.ravel(), cell.ravel()])),
+        "neighbour": ("labelList", neighbour[order]),
+    }

@@ -1,0 +1,105 @@
+"""Fields as values at points, in batches whose padding has no weight."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pdeherd.data.dataset import Dataset, Points, Trajectory
+
+Coordinates = Float[Tensor, "row point axis"]
+PointValues = Float[Tensor, "row point channel"]
+POINTS_PER_PIECE = 1 << 13  # over all rows; the activations then stay in cache
+SAMPLED_TRAJECTORIES, SAMPLED_POINTS = 256, 1 << 15
+
+
+@dataclass(frozen=True)
+class Cloud:
+    points: Coordinates
+    values: PointValues
+    weights: Float[Tensor, "row point"]  # they add up to one in each row
+
+    @classmethod
+    def of(cls, values: Float[Tensor, "row channel point"], points: Float[Tensor, "point axis"]) -> "Cloud":
+        weights = values.new_full((len(values), len(points)), 1 / len(points))
+        return cls(points.expand(len(values), -1, -1), values.mT, weights)
+
+    def pieces(self) -> list["Cloud"]:
+        size = max(256, POINTS_PER_PIECE // len(self.values))
+        return [Cloud(*parts) for parts in zip(*(part.split(size, 1) for part in vars(self).values()), strict=True)]
+
+    def misfit(self, guess: PointValues) -> Float[Tensor, " row"]:
+        """The root mean square error."""
+        return (((guess - self.values).square().mean(-1) * self.weights).sum(1) + 1e-12).sqrt()
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Points from all over a dataset."""
+
+    points: Float[Tensor, "point axis"]
+    values: Float[Tensor, "point channel"]
+    most_points: int  # in one trajectory
+
+    @classmethod
+    def of(cls, dataset: Dataset, seed: int) -> "Samples":
+        rng, points, values, most = np.random.default_rng(seed), [], [], 0
+        rows = np.sort(rng.permutation(len(dataset))[:SAMPLED_TRAJECTORIES])
+        for trajectory in (dataset[row] for row in rows):
+            flat = trajectory.values.reshape(*trajectory.values.shape[:2], -1)
+            frames, _, count = flat.shape
+            places = points_of(trajectory)
+            extremes = [*places.argmin(0), *places.argmax(0)]
+            chosen = np.concatenate([rng.permutation(count)[: SAMPLED_POINTS // len(rows)], extremes])
+            points.append(places[chosen])
+            values.append(flat[rng.integers(frames, size=len(chosen)), :, chosen])
+            most = max(most, count)
+        return cls(torch.from_numpy(np.concatenate(points)), torch.from_numpy(np.concatenate(values)), most)
+
+
+@lru_cache(8)
+def grid_points(grid: tuple[int, ...]) -> Points:
+    """Point i of n lies at i / n."""
+    return (np.indices(grid).reshape(len(grid), -1).T / np.array(grid)).astype(np.float32)
+
+
+def points_of(trajectory: Trajectory) -> Points:
+    return grid_points(trajectory.values.shape[2:]) if trajectory.points is None else trajectory.points
+
+
+def as_points(dataset: Dataset, observed: float = 1.0, seed: int = 0) -> Dataset:
+    """A grid becomes its points. Each trajectory shows a share `observed` of its points, the same in all frames."""
+    all_points = dataset.points or (lambda row: grid_points(dataset.grid))
+
+    def shown(row: int, count: int) -> np.ndarray | slice:
+        if observed == 1:
+            return slice(None)
+        return np.sort(np.random.default_rng([seed, 5, row]).permutation(count)[: max(1, round(observed * count))])
+
+    def read(row: int) -> Float[np.ndarray, "time channel point"]:
+        values = dataset.read(row)
+        values = values.reshape(*values.shape[:2], -1)
+        return values[..., shown(row, values.shape[-1])]
+
+    def points(row: int) -> Points:
+        return (places := all_points(row))[shown(row, len(places))]
+
+    return replace(dataset, grid=(), periodic=False, read=read, points=points)
+
+
+def draw_points(
+    trajectory: Trajectory, frames: slice, count: int, rng: np.random.Generator
+) -> tuple[Points, Float[np.ndarray, "time point channel"], Float[np.ndarray, " point"]]:
+    """`count` distinct points with their values and weights; if there are fewer, padding of no weight."""
+    available = trajectory.values.shape[-1]
+    chosen = np.resize(rng.choice(available, min(count, available), replace=False, shuffle=False), count)
+    weights = (np.arange(count) < available).astype(np.float32)
+    return points_of(trajectory)[chosen], trajectory.values[frames][..., chosen].swapaxes(1, 2), weights / weights.sum()
+
+
+def stacked(rows: list[tuple[np.ndarray, ...]], names: tuple[str, ...]) -> dict[str, Tensor]:
+    columns = zip(*rows, strict=True)
+    return {name: torch.from_numpy(np.stack(column)) for name, column in zip(names, columns, strict=True)}

@@ -1,0 +1,105 @@
+"""The run of a head, alone or attached to a backbone."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pdeherd.backbone.lora import add_lora, merge_lora
+from pdeherd.data.symmetry import check_symmetries
+from pdeherd.errors import PdeherdError
+from pdeherd.evaluation import measuring
+from pdeherd.evaluation.report import Report
+from pdeherd.files import checksum, fingerprint
+from pdeherd.heads.attachment import Attachment
+from pdeherd.heads.head import Blueprint
+from pdeherd.heads.kinds import head_class
+from pdeherd.heads.task import HeadTask
+from pdeherd.inference import storage
+from pdeherd.model_folder import WEIGHTS, describe, model_folder
+from pdeherd.run import Run
+from pdeherd.settings import Settings
+from pdeherd.stages import Stages
+from pdeherd.tokenizers.base import FrameFormat
+from pdeherd.tokenizers.kinds import load_tokenizer
+from pdeherd.training.loop import Weights
+from pdeherd.training.task import SPLITS
+from pdeherd.world import World
+
+
+class HeadRun(Run):
+    label = "Training"
+
+    def __init__(self, settings: Settings, world: World) -> None:
+        super().__init__(settings, world)
+        stages = Stages(settings, world, self.kept_tokenizer)
+        self.splits, self.kind = stages.splits, head_class(settings.head.kind)
+        self.datasets = {split: self.splits[split] for split in SPLITS}
+        self._check_data()
+        self.pretrained = model_folder(settings.backbone) if settings.backbone else None
+        self.tokenizer_folder = stages.tokenizer_folder if settings.head.has_tokenizer else None
+        files = [
+            folder / name
+            for folder, name in ((self.pretrained, WEIGHTS), (self.tokenizer_folder, "weights.safetensors"))
+            if folder
+        ]
+        self.inputs = fingerprint(self.splits.key, [checksum(file) for file in files])
+        self.shortest = min(int(dataset.frames.min()) for dataset in self.datasets.values())
+
+    def _check_data(self) -> None:
+        train, recipe = self.datasets["train"], f"recipe={self.settings.recipe}"
+        if train.is_series != (self.settings.head.kind == "timeflow"):
+            raise PdeherdError("recipe=timeflow is for time series, from data=series or a CSV file, and no other is.")
+        if train.inputs and not self.kind.takes_steady:
+            raise PdeherdError(
+                f"{train.name} is steady, and {recipe} steps through time. Use coral_geometry or ipot_steady."
+            )
+        if not train.inputs and not self.kind.takes_trajectories:
+            raise PdeherdError(
+                f"{train.name} holds trajectories, and {recipe} solves steady problems. Name the given fields with "
+                "data.inputs, or go from the first frame to the last with data.ends_only=true."
+            )
+        if self.settings.head.kind == "infinity" and self.settings.data.observed < 1:
+            raise PdeherdError("Forces need the whole wall, so data.observed must be 1. train.points samples the mesh.")
+        if not train.points:
+            check_symmetries(self.settings.data.symmetries, train)
+
+    def _attachment(self, folder: Path) -> Attachment:
+        finetune, description = self.settings.finetune, describe(folder)
+        frames = min(finetune.example_frames or description["window"], self.shortest)
+        attachment = Attachment(*storage.load_backbone(folder), finetune.examples, frames)
+        if finetune.lora_rank:
+            add_lora(attachment.backbone, finetune.lora_rank)
+        return attachment
+
+    def _task(self) -> HeadTask:
+        settings = self.settings
+        torch.manual_seed(settings.seed)
+        attachment = self._attachment(self.pretrained) if self.pretrained else None
+        frame, window = FrameFormat.of(self.datasets["train"]), min(settings.data.window, self.shortest)
+        condition = attachment.backbone.settings.width if attachment else 1
+        blueprint = Blueprint(settings.head, frame, settings.tokenizer.shape, window, condition)
+        tokenizer: Any = self.tokenizer_folder and load_tokenizer(self.tokenizer_folder)
+        return HeadTask(self.kind(blueprint, tokenizer), attachment, self.datasets, settings, self.world.device)
+
+    def untrained(self) -> HeadTask:
+        task = self._task()
+        model = storage.head_model(task.head, task.attachment, self.settings.train.precision)
+        for split in ("validation", "test"):
+            measuring.per_case(model, self.settings, self.splits, self.world).cases(split, 1)
+        return task.train()
+
+    def model(self, weights: Weights, device: torch.device) -> storage.Model:
+        task = self._task()
+        task.load_state_dict(weights)
+        if task.attachment:
+            merge_lora(task.attachment.backbone)
+        task.to(device)
+        return storage.head_model(task.head, task.attachment, self.settings.train.precision)
+
+    def calibrate_and_measure(self, model: storage.Model) -> Report:
+        measuring.calibrate(model, self.settings, [self.splits], self.world)
+        report = measuring.measure(model, self.settings, [self.splits], self.world)
+        if self.tokenizer_folder:
+            report.figures["tokenizer"] = load_tokenizer(self.tokenizer_folder).report
+        return report

@@ -1,0 +1,28 @@
+"""Finding a model, and reading what it says of itself."""
+
+from pathlib import Path
+from typing import Any
+
+from pdeherd.errors import PdeherdError
+from pdeherd.files import read_versioned
+from pdeherd.hub import could_be_on_hub, download_model
+
+DESCRIPTION = "pdeherd.json"
+WEIGHTS = "model.safetensors"
+SHIPPED = Path(__file__).parent / "models"
+
+
+def model_folder(source: str | Path, revision: str | None = None) -> Path:
+    """A model folder, the run folder that holds one, a shipped model's name, or a hub id."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return path / "model" if (path / "model" / DESCRIPTION).exists() else path
+    if isinstance(source, str) and source in (folder.name for folder in SHIPPED.glob("*")):
+        return SHIPPED / source
+    if isinstance(source, str) and (source.startswith("hf://") or could_be_on_hub(source)):
+        return download_model(source.removeprefix("hf://"), revision)
+    raise PdeherdError(f"There is no model folder at {source}. Check the path, or name a hub model as hf://org/name.")
+
+
+def describe(folder: Path) -> dict[str, Any]:
+    return read_versioned(folder / DESCRIPTION, "model")

@@ -1,0 +1,60 @@
+"""The task that fits each kind of tokenizer."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+
+from pdeherd.data.dataset import Dataset
+from pdeherd.settings import Settings
+from pdeherd.tokenizers.base import FrameFormat, GridTokenizer, Tokenizer
+from pdeherd.tokenizers.kinds import KINDS
+from pdeherd.tokenizers.modal import ModalTokenizer
+from pdeherd.tokenizers.point_task import PointTokenizerTask
+from pdeherd.tokenizers.points import PointTokenizer
+from pdeherd.tokenizers.task import (
+    SAMPLED_NUMBERS,
+    TokenizerTask,
+    initial_tokenizer,
+    reconstruction_report,
+    sample_frames,
+)
+from pdeherd.training.task import Split
+
+
+def fitting(datasets: dict[Split, Dataset], settings: Settings) -> Callable[[], TokenizerTask | PointTokenizerTask]:
+    """Each call gives the same untrained task."""
+    train, own, seed = datasets["train"], settings.tokenizer, settings.seed
+    sampled = {} if own.takes_points else SAMPLED_NUMBERS
+    samples = {split: sample_frames(datasets[split], size, seed) for split, size in sampled.items()}
+
+    def untrained() -> TokenizerTask | PointTokenizerTask:
+        torch.manual_seed(seed)
+        if not own.takes_points:
+            tokenizer = initial_tokenizer(train, samples["train"], own)
+            return TokenizerTask(tokenizer, samples, own, settings.data.symmetries, seed)
+        on_points = KINDS[own.kind](FrameFormat.of(train), own.shape)
+        assert isinstance(on_points, PointTokenizer)
+        return PointTokenizerTask(on_points, datasets, own, seed)
+
+    return untrained
+
+
+def modal_tokenizer(validation: Dataset, settings: Settings) -> Tokenizer:
+    """It has nothing to learn."""
+    tokenizer = ModalTokenizer(FrameFormat.of(validation), settings.tokenizer.shape)
+    sample = sample_frames(validation, SAMPLED_NUMBERS["validation"], settings.seed)
+    tokenizer.report = reconstruction_report(tokenizer.on(validation.frame_shape, validation.name), sample)
+    return tokenizer
+
+
+def still_serves(tokenizer: Tokenizer, dataset: Dataset) -> bool:
+    """Whether it reconstructs these data about as well as its own. Tokens of other physics or units would not do."""
+    if replace(tokenizer.frame, fields=dataset.fields) != FrameFormat.of(dataset) or not isinstance(
+        tokenizer, GridTokenizer
+    ):
+        return False
+    if tokenizer.frame.shape != dataset.frame_shape:
+        return False
+    error = reconstruction_report(tokenizer, sample_frames(dataset, SAMPLED_NUMBERS["validation"], 0))["relative_l2"]
+    return error < max(2 * tokenizer.report["relative_l2"], 1e-3)

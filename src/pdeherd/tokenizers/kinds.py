@@ -1,0 +1,38 @@
+"""The tokenizers by kind, and reading one back."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pdeherd.files import read_versioned
+from pdeherd.settings import TokenizerShape
+from pdeherd.tensor_files import read_tensors
+from pdeherd.tokenizers.aroma import AromaTokenizer
+from pdeherd.tokenizers.base import FrameFormat, Tokenizer
+from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
+from pdeherd.tokenizers.coral import CoralTokenizer
+from pdeherd.tokenizers.modal import ModalTokenizer
+
+KINDS: dict[str, type[Tokenizer]] = {
+    "discrete": ConvolutionalTokenizer,
+    "continuous": ConvolutionalTokenizer,
+    "modal": ModalTokenizer,
+    "coral": CoralTokenizer,
+    "aroma": AromaTokenizer,
+}
+
+
+def described_tokenizer(description: dict[str, Any]) -> Tokenizer:
+    """Without its weights."""
+    shape = TokenizerShape(**description["shape"])
+    with torch.random.fork_rng([]):  # loading leaves the caller's random numbers alone
+        tokenizer = KINDS[shape.kind](FrameFormat.from_json(description["frame"]), shape)
+    tokenizer.report = description["report"]
+    return tokenizer.eval()
+
+
+def load_tokenizer(folder: Path) -> Tokenizer:
+    tokenizer = described_tokenizer(read_versioned(folder / "codec.json", "tokenizer"))
+    tokenizer.load_state_dict(read_tensors(folder / "weights.safetensors"))
+    return tokenizer

@@ -1,0 +1,116 @@
+"""The foundation model's tokenizer: fixed and linear, so it takes any grid, any channels and any units.
+
+Each channel is resampled to one standard grid and cut into cells, and a cell's token is its lowest polynomial modes.
+"""
+
+import copy
+import math
+from functools import lru_cache, reduce
+from typing import Self
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pdeherd.errors import PdeherdError
+from pdeherd.settings import TokenizerShape
+from pdeherd.tokenizers.base import FrameFormat, Frames, FrameTokens, GridTokenizer, Tokens
+from pdeherd.tokenizers.convolution import from_patches, to_patches
+
+LONGEST_AXIS = 1 << 16
+SQUARE_PATCH, CUBIC_PATCH = 16, 8  # points along a cell of the standard grid; in 1D, one for each mode
+
+
+def _interpolation(known: int, wanted: int) -> Float[Tensor, "wanted known"]:
+    """Through the four nearest points, with point i of n at i / n. It assumes nothing about the boundaries."""
+    places, order = torch.arange(wanted, dtype=torch.float64) * known / wanted, min(4, known)
+    stencil = (places.floor().long() - 1).clamp(0, known - order)[:, None] + torch.arange(order)
+    gaps = (stencil[:, :, None] - stencil[:, None]).double()
+    weights = torch.where(gaps == 0, 1, (places[:, None] - stencil)[:, None] / gaps).prod(-1)
+    return torch.zeros(wanted, known, dtype=torch.float64).scatter(1, stencil, weights)
+
+
+@lru_cache(16)
+def _resampling(known: int, wanted: int) -> Float[Tensor, "known wanted"]:
+    """Coarsening is the least-squares inverse of refining, so a round trip through a finer grid loses nothing."""
+    if wanted > known:
+        return _interpolation(known, wanted).T.float()
+    refining = _interpolation(wanted, known)
+    return torch.linalg.solve(refining.T @ refining, refining.T).T.float()
+
+
+def _resampled(frames: Frames, grid: tuple[int, ...]) -> Frames:
+    for axis, points in enumerate(grid, -len(grid)):
+        if frames.shape[axis] != points:
+            matrix = _resampling(frames.shape[axis], points).to(frames.device)
+            # About the mean, or a large offset would drown the variation in rounding.
+            mean = frames.mean(axis, keepdim=True)
+            frames = mean + ((frames - mean).movedim(axis, -1) @ matrix).movedim(-1, axis)
+    return frames
+
+
+def _modes(side: int, dims: int, count: int) -> Float[Tensor, "point mode"]:
+    """Orthonormal polynomials on a patch, lowest degrees first."""
+    x = torch.linspace(-1, 1, side, dtype=torch.float64)
+    line = torch.ones(side, 1, dtype=torch.float64) / side**0.5
+    for _ in range(side - 1):
+        raised = x * line[:, -1]
+        for _ in range(2):  # the second pass removes the rounding of the first
+            raised = raised - line @ (raised @ line)
+        line = torch.cat([line, raised[:, None] / raised.norm()], 1)
+    degrees = sum(grid**2 for grid in torch.meshgrid(*[torch.arange(side)] * dims, indexing="ij"))
+    return reduce(torch.kron, [line] * dims)[:, torch.as_tensor(degrees).flatten().argsort(stable=True)[:count]].float()
+
+
+class ModalTokenizer(GridTokenizer):
+    """Tokens keep the field's units and its mean square. The first mode of each is the cell's mean."""
+
+    def __init__(self, frame: FrameFormat, shape: TokenizerShape) -> None:
+        super().__init__(frame, shape)
+        if shape.code_size > SQUARE_PATCH**2:
+            raise PdeherdError(f"A modal tokenizer takes tokenizer.code_size up to {SQUARE_PATCH**2}.")
+        self.sides = shape.code_size, SQUARE_PATCH, CUBIC_PATCH
+        for dims, side in enumerate(self.sides, 1):
+            self.register_buffer(f"modes_{dims}d", _modes(side, dims, shape.code_size))
+        self._take(frame)
+
+    def _take(self, frame: FrameFormat) -> None:
+        dims = len(frame.grid)
+        self.frame, self.patch = frame, (self.sides[dims - 1],) * dims
+        # Cells always wrap round. Whether there is a wall instead, the backbone learns from the prompt.
+        cells = (self.shape.modal_cells[dims - 1],) * dims
+        self.tokens = FrameTokens(cells, True, self.shape.code_size, None, len(frame.fields))
+        self.gain = math.sqrt(self.shape.code_size / math.prod(self.patch))
+
+    def on(self, shape: tuple[int, ...], source: str) -> Self:
+        if not 2 <= len(shape) <= 4 or min(shape) < 1 or max(shape) > LONGEST_AXIS:
+            raise PdeherdError(
+                f"{source} has frames of {list(shape)}, but they must be [channel, *space] with one to three axes "
+                f"of space, each of at most {LONGEST_AXIS:,} points."
+            )
+        fields = ("u",) if shape[0] == 1 else tuple(f"u_{channel}" for channel in range(shape[0]))
+        other = copy.copy(self)
+        other._take(FrameFormat(fields, tuple(shape[1:]), False))
+        return other
+
+    @property
+    def _basis(self) -> Float[Tensor, "point mode"]:
+        return self.get_buffer(f"modes_{len(self.patch)}d")
+
+    def from_standard(self, frames: Frames) -> Tokens:
+        dims = len(self.patch)
+        patches = to_patches(frames.reshape(-1, 1, *frames.shape[-dims:]), self.tokens.cells)
+        tokens = patches @ (self._basis * self.gain)
+        return tokens.view(*frames.shape[: -1 - dims], self.tokens.cell_count, self.tokens.code)
+
+    def to_standard(self, tokens: Tokens) -> Frames:
+        patches = tokens.reshape(-1, *self.tokens.cells, self.tokens.code) @ (self._basis.T / self.gain)
+        frames = from_patches(patches, self.patch)
+        return frames.reshape(*tokens.shape[:-2], len(self.frame.fields), *frames.shape[2:])
+
+    def encode(self, frames: Frames) -> Tokens:
+        standard = tuple(cells * side for cells, side in zip(self.tokens.cells, self.patch, strict=True))
+        return self.from_standard(_resampled(frames.to(self._basis.device), standard))
+
+    def decode(self, tokens: Tokens) -> Frames:
+        return _resampled(self.to_standard(tokens.to(self._basis.device)), self.frame.grid)
