@@ -4,7 +4,7 @@ PINNED := $(addprefix --find-links ,$(PIP_FIND_LINKS)) '$(TORCH)'
 BIN := .venv/bin
 export PDEHERD_REAL_DATA ?= $(abspath ../shared/real)
 
-.PHONY: install demo test lint installation-check
+.PHONY: install demo test test-slow check-gpu lint installation-check
 
 install: .venv/installed
 
@@ -19,7 +19,14 @@ demo: install
 	$(BIN)/pdeherd pretrain recipe=herd_1d data=heat size=cpu train.steps=3000 output=runs/demo
 
 test: install
-	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup -m 'not slow'
+
+test-slow: install
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup -m slow
+
+check-gpu: install
+	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "There is no GPU."'
+	$(BIN)/pytest --quiet --numprocesses 6 tests/test_tuned_path.py tests/test_backbone.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -12,10 +12,13 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from machine import describe
+from peers import fno_on_trajectories
 
 from pdeherd.files import write_json
+from pdeherd.run_folder import settings_of
 from pdeherd.templating import figure
 
 # One-shot relative L2 in table 8.1 of the thesis. Its data are not public, so a comparison is only indicative.
@@ -29,10 +32,13 @@ PUBLISHED = {
     "vorticity": 0.119,
 }
 TWO_DIMENSIONAL = ("wave_2d", "vorticity")
+FNO_HISTORY = 3  # it takes no example, so it has to tell the physics from its own first frames
 EVALUATION_SECONDS = 75  # kept back from the budget, start-up included
 
 
-def run(data: str, family: str, minutes: float | None, output: Path, overrides: list[str]) -> dict[str, Any]:
+def run(
+    data: str, family: str, minutes: float | None, output: Path, overrides: list[str], with_peer: bool
+) -> dict[str, Any]:
     recipe = family if family == "zebra_gmm" else f"{family}_{'2d' if data in TWO_DIMENSIONAL else '1d'}"
     folder, began = output / f"{recipe}-{data}", time.perf_counter()
     settings = [f"recipe={recipe}", f"data={data}", "wandb.mode=disabled", *overrides]
@@ -47,7 +53,13 @@ def run(data: str, family: str, minutes: float | None, output: Path, overrides: 
                 sys.exit(f"{minutes} minutes leave no time to train on {data}. Raise --minutes.")
             settings.append(f"train.seconds={left:.0f}")
         subprocess.run([*command, "pretrain", *settings, f"output={folder}"], env=environment, check=True)
-    return json.loads((folder / "evaluation.json").read_bytes()) | {"minutes": (time.perf_counter() - began) / 60}
+        figures = json.loads((folder / "evaluation.json").read_bytes()) | {
+            "minutes": (time.perf_counter() - began) / 60
+        }
+        if with_peer:
+            with mock.patch.dict(os.environ, environment):
+                figures["fno"] = fno_on_trajectories(settings_of(folder), figures["training_seconds"], FNO_HISTORY)
+    return figures
 
 
 def table(header: list[str], rows: list[list[Any]]) -> None:
@@ -74,6 +86,11 @@ def print_tables(results: dict[str, dict[str, Any]]) -> None:
     for sweep, label, counts in (("by_examples", "Examples", "012345"), ("by_history", "History frames", "1235")):
         rows = [[data, *(e.get(sweep, {}).get(count, "") for count in counts)] for data, e in results.items()]
         table([label, *counts], rows)
+    if peered := {data: e for data, e in results.items() if "fno" in e}:
+        rows = [
+            [data, e["training_seconds"], e["by_history"][str(FNO_HISTORY)], e["fno"]] for data, e in peered.items()
+        ]
+        table([f"From {FNO_HISTORY} frames", "Seconds of training", "pdeherd, with one example", "FNO"], rows)
     scores = ["crps", "rmsce", "spread_over_error", "coverage_3_sigma"]
     table(
         ["Uncertainty", "CRPS", "RMSCE", "Spread over error", "Within three deviations"],
@@ -89,11 +106,13 @@ def main() -> None:
         "--minutes", type=float, help="for each dataset, all stages included; default: the recipe's steps"
     )
     parser.add_argument("--output", type=Path, default=Path("runs") / time.strftime("accuracy-%Y%m%d-%H%M%S"))
+    parser.add_argument("--fno", action="store_true", help="also train neuraloperator's FNO for the same time")
     parser.add_argument("--json", type=Path)
     overrides = [argument for argument in sys.argv[1:] if "=" in argument and not argument.startswith("-")]
     arguments = parser.parse_args([argument for argument in sys.argv[1:] if argument not in overrides])
     results = {
-        data: run(data, arguments.family, arguments.minutes, arguments.output, overrides) for data in arguments.data
+        data: run(data, arguments.family, arguments.minutes, arguments.output, overrides, arguments.fno)
+        for data in arguments.data
     }
     print(f"\n{describe()}")
     print_tables(results)

@@ -32,7 +32,7 @@ def resident_megabytes() -> float:
 def loader(overrides: list[str]) -> None:
     settings = compose(parse([*LOADER, *overrides]))
     shards = Stages(settings, World()).shards
-    sampler, before = Pretraining(settings, shards).samplers["train"], resident_megabytes()
+    sampler, before = Pretraining(settings, [shards]).sources[0].samplers["train"], resident_megabytes()
     entries, tokens, began = shards.entries("train"), 0, time.perf_counter()
     for step in range(20_000):  # more than an epoch, with the checksums and indices read on the way
         tokens += sampler.read(step, range(sampler.batch))[0].size
@@ -46,7 +46,7 @@ def loader(overrides: list[str]) -> None:
 def memory(overrides: list[str]) -> None:
     settings = compose(parse([*MEMORY, *overrides]))
     with launched(settings.engine) as world:
-        pretraining, before = Pretraining(settings, Stages(settings, world).shards), resident_megabytes()
+        pretraining, before = Pretraining(settings, [Stages(settings, world).shards]), resident_megabytes()
         task = pretraining.untrained()
         parameters = sum(weight.numel() for weight in task.parameters())
         engine = start_engine(task, settings.train, world, {})

@@ -6,8 +6,6 @@ tokens. Contenders take turns, and each is credited with its best round.
 
 import argparse
 import json
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,43 +13,32 @@ from typing import Any
 import numpy as np
 import torch
 from machine import describe
+from timing import Work, race
 from transformers import CompileConfig, LlamaForCausalLM
 
 from pdeherd.acceleration import default_device, keep_freed_memory, product_dtype
 from pdeherd.backbone.layout import row_length
 from pdeherd.backbone.objectives import OBJECTIVES
-from pdeherd.backbone.task import PretrainTask, sequences_of
+from pdeherd.backbone.task import PretrainTask, Source, sequences_of
 from pdeherd.compose import compose
 from pdeherd.files import write_text
+from pdeherd.heads.attachment import Attachment
+from pdeherd.heads.head import Blueprint
+from pdeherd.heads.unet import UNet
+from pdeherd.inference.continuation import Continuation
 from pdeherd.inference.decoder import Decoder
 from pdeherd.inference.forecaster import Forecaster, Sampling
+from pdeherd.inference.head_model import HeadModel
 from pdeherd.inference.session import PromptShape, Session
 from pdeherd.settings import Settings
-from pdeherd.tokenizers.tokenizer import FrameFormat, Tokenizer
+from pdeherd.tokenizers.base import FrameFormat
+from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 from pdeherd.training.loop import start_engine
 from pdeherd.world import World
 
 DEVICE = default_device()
 ON_GPU = DEVICE.type == "cuda"
 WINDOW = 10
-Work = Callable[[], Any]
-
-
-def race(contenders: dict[str, Work], rounds: int, calls: int = 1, warm_up: int = 1) -> dict[str, float]:
-    """The best seconds per call of each."""
-
-    def timed(work: Work, count: int) -> float:
-        began = time.perf_counter()
-        for _ in range(count):
-            work()
-        if ON_GPU:
-            torch.cuda.synchronize()
-        return (time.perf_counter() - began) / max(1, count)
-
-    for work in contenders.values():
-        timed(work, warm_up)
-    laps = [{name: timed(work, calls) for name, work in contenders.items()} for _ in range(rounds)]
-    return {name: min(lap[name] for lap in laps) for name in contenders}
 
 
 def untrained(settings: Settings) -> Forecaster:
@@ -62,9 +49,9 @@ def untrained(settings: Settings) -> Forecaster:
             update={"code_size": min(shape.code_size, int(np.prod(grid)) // shape.cells ** len(grid))}
         )
     with torch.device(DEVICE):
-        tokenizer = Tokenizer(FrameFormat(("u",), grid, True), shape)
+        tokenizer = ConvolutionalTokenizer(FrameFormat(("u",), grid, True), shape)
         backbone = OBJECTIVES[settings.model.objective](settings.model, tokenizer.tokens, 8192)
-    return Forecaster(tokenizer, backbone.to(DEVICE), WINDOW, 1, Sampling())
+    return Forecaster(tokenizer, Continuation(backbone.to(DEVICE), WINDOW, 1), Sampling())
 
 
 @dataclass
@@ -85,13 +72,19 @@ class RandomTokens:
 
 def our_training(settings: Settings) -> tuple[Work, int, int, Any]:
     """One pass over all of the recipe's packs, its number of steps, the tokens in a row, and the backbone."""
-    backbone, packs = untrained(settings).backbone.train(), [tuple(pack) for pack in settings.train.packs]
+    model = untrained(settings)
+    backbone, packs = model.backbone.train(), [tuple(pack) for pack in settings.train.packs]
     frame = backbone.tokens
     shape, rng = (settings.train.batch, sum(packs[0]), WINDOW, frame.cell_count, frame.code), np.random.default_rng(0)
     sampler: Any = RandomTokens(
         packs, rng.integers(frame.codebook, size=shape) if frame.codebook else rng.random(shape, np.float32)
     )
-    engine = start_engine(PretrainTask(backbone, {"train": sampler}, settings.train), settings.train, World(), {})
+    engine = start_engine(
+        PretrainTask(backbone, [Source({"train": sampler}, model.tokenizer)], settings.train),
+        settings.train,
+        World(),
+        {},
+    )
     length = min(row_length(sequences_of(pack, WINDOW), frame.per_frame) for pack in packs)
     return lambda: [engine.step(step, 1e-4) for step in range(len(packs))], len(packs), length, backbone
 
@@ -185,7 +178,26 @@ def generate(dims: str) -> list[dict[str, Any]]:
         "default_size_with_16_samples": lambda: default.forecast(frames[0, :1], frames),
     }
     times = race(forecasts, 5, warm_up=5 if ON_GPU else 1)
-    return [*rows, row(f"forecast_{dims}", "seconds", times.pop("ours"), seconds, **times)]
+    rows.append(row(f"forecast_{dims}", "seconds", times.pop("ours"), seconds, **times))
+    times = unet_forecasts(dims, frames)
+    return [*rows, row(f"unet_{dims}", "seconds", times.pop("ours"), seconds, **times)]
+
+
+def unet_forecasts(dims: str, frames: np.ndarray) -> dict[str, float]:
+    """Zebra of the published size reads the example, and the recipe's UNet makes the nine frames."""
+    reader, own = untrained(zebra(dims)), compose({"recipe": "zebra_unet"})
+    unet = UNet(Blueprint(own.head, reader.frame, own.tokenizer, WINDOW, reader.backbone.settings.width), None)
+    model, whole = (
+        HeadModel(unet.to(DEVICE), Attachment(reader.backbone, reader.tokenizer, 1, read or WINDOW).to(DEVICE))
+        for read in (own.finetune.example_frames, None)
+    )
+    embedding = model.embed(frames)
+    forecasts = {
+        "ours": lambda: model.forecast(frames[0, :1], frames, samples=1),
+        "reading_all_frames": lambda: whole.forecast(frames[0, :1], frames, samples=1),
+        "with_a_kept_embedding": lambda: model.forecast(frames[0, :1], samples=1, embedding=embedding),
+    }
+    return race(forecasts, 5)
 
 
 def large(peak_tflops: float) -> dict[str, Any]:
@@ -202,7 +214,9 @@ def large(peak_tflops: float) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     jobs = ["train_1d", "train_2d", "decode_1d", "decode_2d"]
-    parser.add_argument("--rows", nargs="+", default=jobs, choices=jobs, help="a decode row brings its forecast row")
+    parser.add_argument(
+        "--rows", nargs="+", default=jobs, choices=jobs, help="a decode row brings its forecast and unet rows"
+    )
     parser.add_argument("--large", type=float, metavar="PEAK_TFLOPS", help="also time size=large; an H100 has 989")
     parser.add_argument("--json", type=Path)
     arguments = parser.parse_args()

@@ -1,10 +1,13 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import pdeherd
 from hypothesis import settings
+
+from pdeherd.files import fingerprint
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -45,15 +48,22 @@ def real():
 
 
 @pytest.fixture(scope="session")
+def openfoam():
+    if shutil.which("simpleFoam") is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("OpenFOAM is not installed")
+
+
+@pytest.fixture(scope="session")
 def trained(isolated, tmp_path_factory):
-    """`trained(recipe)` is the folder of a finished smoke run."""
+    """`trained(recipe, *overrides)` is the folder of a finished smoke run."""
     root, cache = tmp_path_factory.mktemp("runs"), os.environ["PDEHERD_CACHE"]
 
-    def run(recipe):
-        if not (root / recipe).exists():
+    def run(recipe, *overrides):
+        folder = root / f"{recipe}-{fingerprint(overrides)}"
+        if not folder.exists():
             with pytest.MonkeyPatch.context() as patch:
                 patch.setenv("PDEHERD_CACHE", cache)
-                pdeherd("pretrain", f"recipe={recipe}", "train.precision=fp32", output=root / recipe)
-        return root / recipe
+                pdeherd("pretrain", f"recipe={recipe}", "train.precision=fp32", *overrides, output=folder)
+        return folder
 
     return run

@@ -15,12 +15,12 @@ from pdeherd.cli import main
 from pdeherd.compose import compose
 from pdeherd.overrides import parse
 from pdeherd.settings import ModelSettings
-from pdeherd.tokenizers.tokenizer import FrameTokens
+from pdeherd.tokenizers.base import FrameTokens
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 SMOKE = ["size=smoke", "wandb.mode=disabled"]
-STAGES = ("generate", "tokenize", "shard", "pretrain")
+STAGES = ("generate", "tokenize", "shard", "pretrain", "finetune")
 
 
 def smoke(*overrides):
@@ -82,7 +82,8 @@ def evaluation(folder):
 
 
 def weights(run):
-    tokenizer = load_file(run / "model/tokenizer/weights.safetensors")
+    own = run / "model/tokenizer/weights.safetensors"
+    tokenizer = load_file(own) if own.exists() else {}
     return load_file(run / "model/model.safetensors") | {
         f"tokenizer.{name}": value for name, value in tokenizer.items()
     }
@@ -90,6 +91,17 @@ def weights(run):
 
 def assert_same_weights(first, second, tolerance=0.0):
     torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=tolerance)
+
+
+def error(guess, truth):
+    return np.linalg.norm(guess - truth) / np.linalg.norm(truth)
+
+
+def randomised(module, size=0.15):
+    """Every weight random, since the zeroed ones of a new model would hide what it does."""
+    for weight in module.parameters():
+        weight.data += size * torch.randn_like(weight)
+    return module
 
 
 def snapshot(folder):
@@ -106,13 +118,10 @@ def drifting_waves(environments=10, per_environment=4, frames=8, points=32, seed
 
 
 def random_backbone(objective, cells=(4,), periodic=True):
-    """Every weight random, since the zeroed ones of a new model would hide what attention does."""
     torch.manual_seed(0)
     tokens = FrameTokens(cells, periodic, 2, 16) if objective == "next_token" else FrameTokens(cells, periodic, 3, None)
     backbone = OBJECTIVES[objective](ModelSettings(objective=objective, width=32, depth=2, heads=2), tokens, 1000)
-    for weight in backbone.parameters():
-        weight.data += 0.15 * torch.randn_like(weight)
-    return backbone
+    return randomised(backbone)
 
 
 def random_tokens(backbone, *lead):

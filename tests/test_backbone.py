@@ -16,7 +16,7 @@ from pdeherd.backbone.mixture import BLUR
 from pdeherd.backbone.next_token import pick
 from pdeherd.backbone.objectives import OBJECTIVES
 from pdeherd.backbone.positions import axis_positions, tagged
-from pdeherd.tokenizers.tokenizer import FrameTokens
+from pdeherd.tokenizers.base import FrameTokens
 
 sequences = st.lists(st.lists(st.integers(1, 5), min_size=1, max_size=3).map(tuple), min_size=1, max_size=3).map(tuple)
 PACK = ((3, 3), (3,))

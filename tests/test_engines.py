@@ -21,6 +21,7 @@ from helpers import (
 )
 
 EXACT = ["train.precision=fp32", "tokenizer.train.precision=fp32", "train.log_every=1", "train.steps=12"]
+pytestmark = pytest.mark.slow
 MODULES = {"ddp": "DistributedDataParallel", "zero1": "DeepSpeedEngine", "zero2": "DeepSpeedEngine"}
 
 
@@ -53,6 +54,27 @@ def test_every_stage_on_two_ranks_matches_one_process(tmp_path, empty_cache, eng
         assert evaluation(run)["relative_l2"] == pytest.approx(evaluation(alone)["relative_l2"], rel=0.02)
     for tokenizer in empty_cache.glob("tokenizers/*"):
         assert losses(tmp_path / "shared/tokenizers" / tokenizer.name) == pytest.approx(losses(tokenizer), abs=1e-4)
+
+
+@pytest.mark.parametrize("engine", ["ddp", "zero3"])
+def test_mixtures_adaptation_and_heads_on_two_ranks_match_one_process(tmp_path, trained, engine):
+    variants = {
+        "mixture": ["recipe=foundation", "mixture.held_out=[]"],
+        "lora": ["recipe=adapt", f"backbone={trained('herd_1d')}", "data=burgers", "finetune.lora_rank=2"],
+        "unet": ["recipe=zebra_unet", f"backbone={trained('herd_1d')}"],
+        "coral": ["recipe=coral_geometry"],
+        "aroma": ["recipe=aroma_dynamics"],
+    }
+    exact = [*EXACT, "train.steps=4", "tokenizer.train.steps=4"]
+    jobs = [
+        ["finetune", *SMOKE, *exact, *own, f"engine={engine}", f"output={tmp_path / name}"]
+        for name, own in variants.items()
+    ]
+    finish(two_ranks(["cache", str(tmp_path / "shared")], *jobs))
+    for name, own in variants.items():
+        pdeherd("finetune", *exact, *own, output=(alone := tmp_path / f"{name}-alone"))
+        assert losses(tmp_path / name) == pytest.approx(losses(alone), rel=3e-3)
+        assert evaluation(tmp_path / name)["relative_l2"] == pytest.approx(evaluation(alone)["relative_l2"], rel=0.02)
 
 
 def test_data_shards_and_evaluation_do_not_depend_on_the_ranks(tmp_path, empty_cache):

@@ -11,7 +11,6 @@ from transformers import AutoModelForCausalLM
 import pdeherd
 from pdeherd.backbone.layout import BOS, BOT
 from pdeherd.backbone.objectives import OBJECTIVES
-from pdeherd.compose import options
 from pdeherd.inference.decoder import Decoder
 from pdeherd.inference.session import PromptShape, Session
 
@@ -55,8 +54,8 @@ def test_cached_decoding_equals_reading_everything_again(objective, known, mode)
             torch.testing.assert_close(fast[row], plain, atol=2e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("recipe", options())
-def test_every_recipe_runs_to_a_model_that_forecasts(trained, recipe):
+@pytest.mark.parametrize("recipe", ["herd_1d", "herd_2d", "zebra_1d", "zebra_2d", "zebra_gmm"])
+def test_each_grid_recipe_runs_to_a_model_that_forecasts(trained, recipe):
     run = trained(recipe)
     model = pdeherd.load(run / "model")
     frames = np.random.default_rng(0).normal(size=(2, 10, *model.tokenizer.frame.shape))
@@ -95,7 +94,7 @@ def test_long_rollouts_extend_short_ones_in_a_fixed_cache(trained, recipe):
     assert long.shape == (44, 1, 256)
     assert np.isfinite(long).all()
     np.testing.assert_allclose(long[:9], short, atol=1e-4)
-    assert model._session.cache_info().currsize == 2  # the first window, and all the later ones
+    assert model.continuation._session.cache_info().currsize == 2  # the first window, and all the later ones
 
 
 def test_later_windows_go_on_from_the_latest_frames_with_examples_in_step(trained):

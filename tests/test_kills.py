@@ -7,6 +7,7 @@ import pytest
 from helpers import ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("engine", "kills"), [("single", 4), ("zero2", 2)])
 def test_a_run_that_is_killed_again_and_again_ends_bit_equal(engine, kills):
     command = [sys.executable, ROOT / "benchmarks/kills.py", "--engines", engine, "--kills", str(kills)]

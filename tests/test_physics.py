@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from helpers import pdeherd, refusal, smoke, snapshot
+from helpers import error, pdeherd, refusal, smoke, snapshot
 from scipy.integrate import solve_ivp
 from scipy.io import loadmat
 
 import pdeherd as library
-from pdeherd.physics.generate import EQUATIONS, GeneratedSplit
+from pdeherd.physics.generate import GeneratedSplit
 
+ZEBRAS = ["advection", "heat", "burgers", "wave_b", "combined", "wave_2d", "vorticity"]
 CPU = torch.device("cpu")
 
 
@@ -21,10 +22,6 @@ def split(name, part="train", **physics):
 def solve(equation, start, **parameters):
     batch = {name: torch.tensor(np.array([value]), dtype=torch.float64) for name, value in parameters.items()}
     return equation.solve(torch.tensor(np.array([start]), dtype=torch.float64), batch)[0, :, 0].numpy()
-
-
-def error(guess, truth):
-    return np.linalg.norm(guess - truth) / np.linalg.norm(truth)
 
 
 UNFORCED = {"amplitude": [0.0], "mode": [1], "phase": [0.0], "frequency": [0.1]}
@@ -157,7 +154,7 @@ def test_vorticity_starts_with_its_nominal_energy_and_survives_block_means():
     assert error(equation.start_from(stored)[0].numpy(), start) < 1e-6
 
 
-@pytest.mark.parametrize("name", EQUATIONS)
+@pytest.mark.parametrize("name", [*ZEBRAS, "gray_scott", "assorted"])
 def test_one_start_gives_different_trajectories_in_two_environments(name):
     data = split(name, frames=6)
     start = torch.tensor(np.array([data.equation.draw_start(np.random.default_rng(0))] * 2), dtype=torch.float32)
@@ -166,7 +163,7 @@ def test_one_start_gives_different_trajectories_in_two_environments(name):
     assert error(first[-1], second[-1]) > 1e-2
 
 
-@pytest.mark.parametrize("name", EQUATIONS)
+@pytest.mark.parametrize("name", ZEBRAS)
 def test_trajectories_depend_on_their_seed_and_not_on_their_batch(name):
     data = split(name, frames=2)
     together = data.solve(range(4), CPU)
@@ -196,3 +193,59 @@ def test_generation_resumes_and_keeps_other_data(tmp_path):
 
 def test_an_unstable_solve_is_reported(empty_cache):
     assert "substeps" in refusal("generate", "data=burgers", "data.physics.substeps=1", "data.physics.frame_time=2")
+
+
+def test_kuramoto_sivashinsky_matches_a_stiff_integrator():
+    equation = split("kuramoto_sivashinsky", points=64, frames=5, spin_up_frames=0).equation
+    x, k = np.arange(64) / 64 * 2 * np.pi, np.fft.rfftfreq(64, 32 / 64 / (2 * np.pi))
+    start = np.sin(2 * x) + 0.5 * np.cos(3 * x)
+
+    def slope(t, u):
+        return np.fft.irfft((k**2 - 0.9 * k**4) * np.fft.rfft(u) - 0.5j * k * np.fft.rfft(u**2))
+
+    truth = solve_ivp(slope, (0, 2), start, "Radau", np.arange(5) / 2, rtol=1e-8, atol=1e-10).y.T
+    assert error(solve(equation, start, viscosity=0.9), truth) < 1e-4
+
+
+def test_gray_scott_matches_finite_differences():
+    equation = split("gray_scott", frames=2).equation
+    start, (feed, kill) = equation.draw_start(np.random.default_rng(0)), (0.03, 0.06)
+
+    def slope(t, state):
+        u, v = fields = state.reshape(start.shape)
+        stencil = {0: -5 / 2, 1: 4 / 3, -1: 4 / 3, 2: -1 / 12, -2: -1 / 12}
+        bend = sum(weight * np.roll(fields, shift, axis) for shift, weight in stencil.items() for axis in (1, 2)) / 1e-4
+        return np.ravel([2e-5 * bend[0] - u * v**2 + feed * (1 - u), 1e-5 * bend[1] + u * v**2 - (feed + kill) * v])
+
+    truth = solve_ivp(slope, (0, 40), start.ravel(), rtol=1e-7).y[:, -1].reshape(start.shape)
+    ours = equation.solve(torch.tensor(start[None]), {"feed": torch.tensor([feed]), "kill": torch.tensor([kill])})[
+        0, -1
+    ]
+    assert error(ours.numpy() - start, truth - start) < 5e-3
+
+
+def test_forced_navier_stokes_from_rest_has_a_closed_form_on_any_grid():
+    for points in (16, 48):
+        equation = split("navier_stokes", points=points, spin_up_frames=2).equation
+        angle, decay = 2 * np.pi * np.indices((points, points)).sum(0) / points, 8 * np.pi**2 * 1e-3
+        growth = (1 - np.exp(-decay * np.arange(2, 8)))[:, None, None] / decay
+        truth = 0.1 * growth * (np.sin(angle) + np.cos(angle))
+        assert error(solve(equation, np.zeros((16, 16)), viscosity=1e-3, forcing=0.1), truth) < 1e-6
+
+
+def test_navier_stokes_starts_have_the_published_size():
+    equation = split("navier_stokes", solver_points=64).equation
+    assert np.std([equation.draw_start(np.random.default_rng(seed)) for seed in range(400)]) == pytest.approx(
+        0.185, rel=0.03
+    )
+
+
+def test_the_assorted_family_holds_advection_diffusion_and_the_combined_equation():
+    x, t = 2 * np.pi * np.arange(256) / 256, np.arange(18)[:, None]
+    terms = {"speed": 0.1, "diffusivity": 1e-3, "dispersivity": 0, "decay": 0.02, "steepening": 0}
+    truth = np.exp(-(4e-3 * np.pi**2 + 0.02) * t) * np.sin(x - 0.2 * np.pi * t)
+    assert error(solve(split("assorted").equation, np.sin(x), **terms), truth) < 1e-12
+    terms = {"speed": 0, "diffusivity": 1e-4, "dispersivity": 2e-6, "decay": 0, "steepening": 0.02}
+    spectral = split("combined", length=1, frame_time=1, frames=18).equation
+    truth = solve(spectral, np.sin(x), alpha=0.01, beta=1e-4, gamma=2e-6)
+    assert error(solve(split("assorted_nonlinear").equation, np.sin(x), **terms), truth) < 5e-3

@@ -144,8 +144,8 @@ def test_evaluating_on_data_the_model_cannot_take(trained, tmp_path):
 
 
 def test_the_temperature_is_chosen_on_validation_data_by_crps(tmp_path, monkeypatch):
-    seen, choose = [], Evaluator.choose_sampling
-    monkeypatch.setattr(Evaluator, "choose_sampling", lambda self, data: seen.append(data) or choose(self, data))
+    seen, choose = [], Evaluator.trials
+    monkeypatch.setattr(Evaluator, "trials", lambda self, data: seen.append(data) or choose(self, data))
     pdeherd("pretrain", "recipe=zebra_1d", output=tmp_path / "run")
     pdeherd("generate", output=tmp_path / "data")
     np.testing.assert_array_equal(seen[0][0].values, library.open_dataset(tmp_path / "data/validation")[0].values)

@@ -21,7 +21,8 @@ from pdeherd.data.shard_writer import ShardWriter
 from pdeherd.data.shards import ShardSet
 from pdeherd.files import checksum, remove, write_versioned
 from pdeherd.stages import Stages
-from pdeherd.tokenizers.tokenizer import FrameTokens, Tokenizer
+from pdeherd.tokenizers.base import FrameTokens
+from pdeherd.tokenizers.kinds import load_tokenizer
 from pdeherd.world import World
 
 
@@ -113,7 +114,7 @@ def test_stock_libraries_read_the_shards():
     assert [json.loads(sample["json"])["environment"] for sample in samples] == data.environment.tolist()
     tokens = np.load(io.BytesIO(samples[5]["npy"]))
     assert tokens.shape == (2, 25, 4, 2)
-    np.testing.assert_array_equal(tokens[0], Tokenizer.load(folder / "tokenizer").encode(torch.tensor(data[5].values)))
+    np.testing.assert_array_equal(tokens[0], load_tokenizer(folder / "tokenizer").encode(torch.tensor(data[5].values)))
     code = f"import datasets; print(datasets.load_dataset('webdataset', data_files={paths})['train'][5]['npy'])"
     assert json.loads(subprocess.check_output([sys.executable, "-c", code])) == tokens.tolist()
 

@@ -99,7 +99,10 @@ def test_every_setting_is_documented():
     ("code", "unwanted"),
     [
         ("from pdeherd.cli import main; main(['recipes'])", ["torch"]),
-        ("import pdeherd.pretrain, pdeherd.commands.forecast", ["deepspeed", "wandb", "datasets"]),
+        (
+            "import pdeherd.pretrain, pdeherd.finetune, pdeherd.commands.forecast",
+            ["deepspeed", "wandb", "datasets", "peft", "pyvista"],
+        ),
     ],
 )
 def test_heavy_libraries_load_only_when_used(code, unwanted):

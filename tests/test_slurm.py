@@ -37,6 +37,7 @@ def test_mistakes_are_found_before_the_queue(argument, message):
 @pytest.mark.skipif(
     not os.environ.get("CI") and not (shutil.which("slurmctld") and os.geteuid() == 0), reason="needs Slurm and root"
 )
+@pytest.mark.slow
 def test_a_two_node_job_is_signalled_requeues_and_ends_bit_equal(tmp_path, empty_cache, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run, data = tmp_path / AWKWARD, tmp_path / f"{AWKWARD}.npy"

@@ -11,9 +11,11 @@ from pdeherd.data.symmetry import random_view
 from pdeherd.physics.generate import GeneratedSplit
 from pdeherd.settings import TokenizerSettings, TokenizerShape
 from pdeherd.stages import Stages
+from pdeherd.tokenizers.base import FrameFormat
+from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
+from pdeherd.tokenizers.kinds import load_tokenizer
 from pdeherd.tokenizers.quantizer import ResidualQuantizer
 from pdeherd.tokenizers.task import TokenizerTask, initial_tokenizer
-from pdeherd.tokenizers.tokenizer import FrameFormat, Tokenizer, tokenizer_report
 from pdeherd.world import World
 
 
@@ -54,7 +56,9 @@ def test_a_constant_field_survives():
 @pytest.mark.parametrize("dims", [1, 2])
 def test_only_a_periodic_encoder_sees_across_the_edge(periodic, dims):
     torch.manual_seed(0)
-    tokenizer = Tokenizer(FrameFormat(("u",), (32,) * dims, periodic), TokenizerShape(cells=8, width=8, depth=1))
+    tokenizer = ConvolutionalTokenizer(
+        FrameFormat(("u",), (32,) * dims, periodic), TokenizerShape(cells=8, width=8, depth=1)
+    )
     for weight in tokenizer.parameters():
         weight.data.normal_(std=0.3)
     frames = torch.randn(1, 1, *[32] * dims).repeat(2, *[1] * (1 + dims))
@@ -103,7 +107,7 @@ def test_revived_codes_stay_alive():
 def test_a_discrete_tokenizer_learns_and_uses_its_book():
     def report(steps):
         settings = smoke("recipe=zebra_1d", "tokenizer.cells=16", f"tokenizer.train.steps={steps}")
-        return tokenizer_report(Stages(settings, World()).tokenizer_run / "tokenizer")
+        return load_tokenizer(Stages(settings, World()).tokenizer_folder).report
 
     early, late = report(2), report(150)
     assert late["relative_l2"] < min(0.15, early["relative_l2"] / 2)

@@ -10,8 +10,8 @@ data:
     frames: 60
     frame_time: 0.05
     spin_up: 1
-    substeps: 25
-    spacing: 0.025
+    substeps: 50
+    spacing: 0.03
     size: [1.6, 0.41]
     centre_x: [0.2, 0.45]
     centre_y: [0.16, 0.25]
@@ -26,6 +26,6 @@ data_by_size:
       held_out_environments: 1
       held_out_trajectories: 2
       horizon: 4
-      physics: {frames: 6, spin_up: 0.2, substeps: 10, spacing: 0.06, viscosity: [0.005, 0.005]}
+      physics: {frames: 6, spin_up: 0.2, substeps: 20, spacing: 0.06, viscosity: [0.005, 0.005]}
   cpu:
     data: {environments: 24, held_out_environments: 3}

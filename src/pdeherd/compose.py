@@ -53,7 +53,8 @@ def compose(overrides: Mapping[str, str]) -> Settings:
     """Later layers win, in the order that docs/settings.md gives."""
     rest = dict(overrides)
     own = _own_file(rest)
-    recipe, size, data, engine, benchmark = (rest.pop(key, own.pop(key, None)) for key in GROUPS)
+    chosen: list[Any] = [rest.pop(key, own.pop(key, None)) for key in GROUPS]
+    recipe, size, data, engine, benchmark = chosen
     if rest.get("data.path", own.get("data.path")) is not None:
         if data not in (None, "files"):
             raise PdeherdError(f"data={data} and data.path= both name the data. Give one of them.")

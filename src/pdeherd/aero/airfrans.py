@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 
 from pdeherd.aero.case import FIELDS, INPUTS, total_coefficients
 from pdeherd.aero.forces import coefficients, inlet_velocity, outward_normals, pressure_force
+from pdeherd.data.clouds import points_of
 from pdeherd.data.dataset import Dataset, Trajectory
 from pdeherd.data.vtk_files import point_array, read_vtk
 from pdeherd.errors import PdeherdError, unknown
@@ -20,27 +21,19 @@ TASKS = ("full", "scarce", "reynolds", "aoa")
 VALIDATION_SHARE = 0.1
 
 
-def is_case(path: Path) -> bool:
-    return path.is_dir() and any(path.glob("*_aerofoil.vtp"))
-
-
-def case_splits(path: Path, task: str | None) -> dict[str, list[Path]] | None:
-    """None for any other folder. As in the authors' code, the end of the training list is for validation."""
-    if is_case(path):
-        return {"train": [path]}
-    root = next((folder for folder in (path, path / "Dataset") if (folder / "manifest.json").is_file()), None)
-    if root is None or b"full_train" not in (content := (root / "manifest.json").read_bytes()):
-        cases = sorted(filter(is_case, path.glob("airFoil2D_*"))) if path.is_dir() else []
-        return {"train": cases} if cases else None
+def listed_splits(root: Path, task: str | None) -> dict[str, list[Path]] | None:
+    """None without a manifest. As in the authors' code, the end of the training list is for validation."""
+    if not (root / "manifest.json").is_file():
+        return None
     if (task := task or "full") not in TASKS:
         raise unknown("AirfRANS task (data.key)", task, TASKS)
     try:
-        manifest = json.loads(content)
+        manifest = json.loads((root / "manifest.json").read_bytes())
         names = manifest[f"{task}_train"], manifest["full_test" if task == "scarce" else f"{task}_test"]
     except (ValueError, KeyError) as error:
         raise PdeherdError(f"{root / 'manifest.json'} does not list the task {task} ({error!r}).") from error
     train, test = ([root / Path(name).name for name in listed] for listed in names)
-    if missing := [case.name for case in train + test if not is_case(case)]:
+    if missing := [case.name for case in train + test if not case.is_dir()]:
         raise PdeherdError(f"{root} lacks {len(missing)} cases of its manifest, such as {missing[0]}.")
     kept = len(train) - max(1, round(VALIDATION_SHARE * len(train)))
     return {
@@ -126,6 +119,6 @@ def read_cases(folders: list[Path]) -> Dataset:
         frames,
         lambda row: case(row).values,
         "AirfRANS",
-        lambda row: case(row).points,
+        lambda row: points_of(case(row)),
         INPUTS,
     )

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from functools import lru_cache
 
-import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -77,5 +76,5 @@ def body_fitted(dataset: Dataset) -> Dataset:
         fields=FITTED_FIELDS,
         inputs=3,
         read=lambda row: case(row).values,
-        points=lambda row: np.asarray(case(row).points),
+        points=lambda row: points_of(case(row)),
     )

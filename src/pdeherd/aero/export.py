@@ -28,7 +28,7 @@ def _with_fields(mesh: Any, fields: Float[np.ndarray, "*lead 4"]) -> Any:
 
 
 def is_near(nodes: Float[np.ndarray, "*lead 2"]) -> np.ndarray:
-    return ((nodes > CROP[0]) & (nodes < CROP[1])).all(-1)
+    return np.asarray(((nodes > CROP[0]) & (nodes < CROP[1])).all(-1))
 
 
 def volume_mesh(nodes: Nodes, fields: AtNodes) -> Any:

@@ -87,7 +87,8 @@ def generate_airfoils(data: DataSettings, world: World, folder: Path | None = No
         ]
 
     def build() -> None:
-        require_openfoam(), extra("pyvista", "mesh")  # type: ignore[func-returns-value]
+        require_openfoam()
+        extra("pyvista", "mesh")
         description = {"key": key, "equation": data.equation, "physics": ranges.model_dump()}
         world.on_first_rank(lambda: write_versioned(target / "dataset.json", "dataset", description))
         cores, left = (

@@ -22,6 +22,7 @@ from pdeherd.errors import PdeherdError
 from pdeherd.settings import Section
 from pdeherd.templating import render
 
+RELAXATIONS = (0.92, 0.8)  # the first is fast, and now and then blows up
 SETTLING_ITERATIONS = 40
 LIFT_TOLERANCE, DRAG_TOLERANCE = 1e-3, 1e-4  # in the coefficients, over those iterations
 
@@ -70,8 +71,14 @@ def solve(shape: Any, speed: float, angle: float, resolution: Resolution | None 
         raise NotConverged(str(error)) from error
     with tempfile.TemporaryDirectory() as scratch:
         case = Path(scratch)
-        _write_case(case, nodes, inlet, resolution.iterations)
-        history = _run(case, environment)
+        for relaxation in RELAXATIONS:
+            _write_case(case, nodes, inlet, resolution.iterations, relaxation)
+            history, blew_up = _run(case, environment)
+            if not blew_up:
+                break
+        if blew_up or not any(_is_settled(history[:end]) for end in range(len(history) + 1)[::-1]):
+            cause = "the solver blew up" if blew_up else "the forces had not settled"
+            raise NotConverged(f"{cause} after {len(history)} iterations")
         results = max(case.glob("[1-9]*"), key=lambda folder: int(folder.name))
         velocity, pressure, viscosity = ((results / name).read_text() for name in ("U", "p", "nut"))
     cells = resolution.rings, resolution.around, -1
@@ -94,8 +101,8 @@ def _is_settled(history: list[tuple[float, float]]) -> bool:
     return bool(drag < DRAG_TOLERANCE and lift < LIFT_TOLERANCE)
 
 
-def _run(case: Path, environment: dict[str, str]) -> list[tuple[float, float]]:
-    """Drag and lift at each iteration. Once they have settled, a signal has the solver write its fields and stop."""
+def _run(case: Path, environment: dict[str, str]) -> tuple[list[tuple[float, float]], bool]:
+    """Drag and lift at each iteration, and whether it blew up. Once they have settled, a signal has it write and stop."""
     history: list[tuple[float, float]] = []
     is_settled, last_lines, drag = False, list[str](), 0.0
     options: dict[str, Any] = {"cwd": case, "env": environment | {"PWD": str(case)}, "text": True}
@@ -109,18 +116,16 @@ def _run(case: Path, environment: dict[str, str]) -> list[tuple[float, float]]:
                     solver.send_signal(signal.SIGUSR1)
     if not history:
         raise PdeherdError(f"simpleFoam did not start: {' '.join(last_lines)}")
-    if solver.returncode or not is_settled:
-        cause = "the solver blew up" if solver.returncode else "the forces had not settled"
-        raise NotConverged(f"{cause} after {len(history)} iterations")
-    return history
+    return history, solver.returncode != 0
 
 
-def _write_case(case: Path, nodes: Nodes, inlet: Pair, iterations: int) -> None:
+def _write_case(case: Path, nodes: Nodes, inlet: Pair, iterations: int, relaxation: float) -> None:
     rings, around = len(nodes) - 1, nodes.shape[1]
     speed = float(inlet.norm())
     direction = {"cos": float(inlet[0]) / speed, "sin": float(inlet[1]) / speed}
     facts = {
         "speed": speed,
+        "relaxation": relaxation,
         "viscosity": VISCOSITY,
         "iterations": iterations,
         "around": around,

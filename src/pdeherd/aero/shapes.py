@@ -106,19 +106,20 @@ def read_dat(path: Path) -> Airfoil:
     """Selig's or Lednicer's order."""
     if path.stat().st_size > LARGEST_FILE:
         raise PdeherdError(f"{path} is larger than {LARGEST_FILE:,} bytes, too large for an airfoil's outline.")
-    content = path.read_bytes()
-    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    rows, titles, has_ended = list[list[float]](), [], False
+    text = path.read_text("utf-8-sig", "replace")
+    rows, titles, stray = list[list[float]](), [], 0
     for number, line in enumerate(text.splitlines(), 1):
         line = line.partition("#")[0].replace("\N{MINUS SIGN}", "-").strip(" \t,;\x1a")
-        if (pair := _pair(line)) and not has_ended:
+        if (pair := _pair(line)) and not stray:
             rows.append(pair)
         elif pair:
-            raise PdeherdError(f"Line {has_ended} of {path} is not a pair of numbers x y. Mend or remove it.")
+            raise PdeherdError(f"Line {stray} of {path} is not a pair of numbers x y. Mend or remove it.")
         elif line.strip():
             titles += [] if rows else [line]
-            has_ended = has_ended or (number if rows else False)
-    if rows and all(count >= 2 and count % 1 == 0 for count in rows[0]) and sum(rows[0]) == len(rows) - 1:
+            stray = stray or (number if rows else 0)
+    if not rows:
+        raise PdeherdError(f"{path} has no line with a pair of numbers x y. Save it as plain UTF-8 text.")
+    if all(count >= 2 and count % 1 == 0 for count in rows[0]) and sum(rows[0]) == len(rows) - 1:
         upper = int(rows[0][0])
         rows = rows[upper:0:-1] + rows[upper + 1 :]
     return from_outline(np.array(rows).reshape(-1, 2), titles[0] if titles else path.stem, str(path))
@@ -147,6 +148,11 @@ def from_outline(points: Any, name: str = "airfoil", source: str = "The outline"
     # The file's own x axis stays the line that the angle of attack is measured from.
     nose = int(dense[:, 0].argmin())
     size, sides = outline[0, 0] - dense[nose, 0], []
+    front, back = (
+        np.ptp(dense[np.abs(dense[:, 0] - dense[nose, 0] - at * size) < 0.005 * size, 1]) for at in (0.05, 0.95)
+    )
+    if back > 1.5 * front:
+        raise PdeherdError(f"{source} is blunter at its right end than at its left. The nose must be on the left.")
     for side in (slice(nose, None, -1), slice(nose, None)):
         root = np.sqrt(np.maximum.accumulate(dense[side, 0] - dense[nose, 0]) / size)
         sides.append(curve(np.interp(np.sqrt(stations(STATIONS)), root, along[side])))
@@ -171,6 +177,8 @@ def _checked(points: Outline, source: str) -> Outline:
     (x, y), (next_x, next_y) = points.T, np.roll(points, -1, 0).T
     if abs(area := (x * next_y - next_x * y).sum() / 2) < 1e-4 or np.ptp(y) > 0.8:
         raise PdeherdError(f"{source} is not a slender section along x that encloses an area. Check its columns.")
+    if np.abs(next_x - x).max() > 0.9:
+        raise PdeherdError(f"{source} holds only one side of a section, or its sides are not joined end to end.")
     points = points if area > 0 else points[::-1]
     points = np.roll(points, -int(points[:, 0].argmax()), 0)
     return _closed(points, source)

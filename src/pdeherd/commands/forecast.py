@@ -96,7 +96,7 @@ def _read(name: str, key: str | None, dims: int, channels: int) -> Float[np.ndar
     lead = fields[0].shape[:-dims]
     if len(lead) > 3 or any(field.ndim < dims or field.shape != fields[0].shape for field in fields):
         raise PdeherdError(
-            f"{name} has shape {list(fields[0].shape)}, but frames are {channels} channel(s) on {dims} axes, after time."
+            f"{name} has shape {list(fields[0].shape)}, but frames are {channels} channel(s) in {dims}D."
         )
     has_channels = len(lead) == 3 or (len(lead) > 0 and (channels > len(fields) or lead[-1] == 1))
     values = np.concatenate(fields, -1 - dims) if has_channels else np.stack(fields, -1 - dims)

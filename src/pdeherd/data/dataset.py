@@ -1,4 +1,4 @@
-"""The one dataset type: trajectories of named fields on a grid or on points, in environments into environments, read lazily."""
+"""The one dataset type: trajectories of named fields on a grid or on points, in environments, read lazily."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

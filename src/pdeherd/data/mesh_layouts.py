@@ -6,6 +6,7 @@ import struct
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def _picked(names: tuple[str, ...], key: str | None, default: list[int]) -> list
 def geo_fno(files: list[Path], settings: FileSettings) -> Dataset | None:
     """A shape is a deformation of one reference mesh: the points are that mesh, and x and y the given fields."""
 
-    def array(ending: str) -> np.ndarray | None:
+    def array(ending: str) -> Any:
         file = next((file for file in files if re.search(rf"_{ending}(_\d+)?\.npy$", file.name)), None)
         return file and next(iter(open_arrays(file).values()))
 

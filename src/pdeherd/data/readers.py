@@ -22,7 +22,6 @@ from pdeherd.files import read_versioned
 from pdeherd.overrides import check
 from pdeherd.settings import FileSettings
 
-AIRFOIL_PATTERNS = ("*_aerofoil.vtp", "airFoil2D_*", "Dataset/airFoil2D_*")
 SPLIT_WORDS = {"train": "train", "val": "validation", "valid": "validation", "validation": "validation", "test": "test"}
 
 
@@ -51,11 +50,11 @@ def open_dataset(
 def files_by_split(path: Path, key: str | None = None) -> dict[str, list[Path]]:
     """A folder may name its splits in its subfolders or its files' names. Anything else is all `train`."""
     path = path.expanduser()
-    if any(next(path.glob(pattern), None) for pattern in AIRFOIL_PATTERNS):
-        from pdeherd.aero.airfrans import case_splits
+    if airfoil_cases(path) or airfoil_cases(path / "Dataset"):
+        from pdeherd.aero.airfrans import listed_splits
 
-        if cases := case_splits(path, key):
-            return cases
+        if listed := listed_splits(path if airfoil_cases(path) else path / "Dataset", key):
+            return listed
     for root in (path, path / "data"):
         if (root / "train").is_dir():
             return {name: files_of(root / word) for word, name in SPLIT_WORDS.items() if (root / word).is_dir()}
@@ -69,12 +68,21 @@ def files_by_split(path: Path, key: str | None = None) -> dict[str, list[Path]]:
     return splits
 
 
+def airfoil_cases(path: Path) -> list[Path]:
+    """The folders in AirfRANS' layout: this one, or those in it."""
+    return sorted(
+        {file.parent for pattern in ("*_aerofoil.vtp", "airFoil2D_*/*_aerofoil.vtp") for file in path.glob(pattern)}
+    )
+
+
 def files_of(path: Path) -> list[Path]:
     path = path.expanduser()
     if not path.exists():
         raise PdeherdError(f"{path} does not exist. Check the path.")
     if not path.is_dir() or is_zarr(path):
         return vtk_sources(path) or [path]
+    if cases := airfoil_cases(path):
+        return cases
     if (path / "dataset.json").exists():
         pieces = [path / Path(name).name for name in read_versioned(path / "dataset.json", "dataset")["pieces"]]
         if not all(piece.exists() for piece in pieces):

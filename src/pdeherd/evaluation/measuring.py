@@ -22,7 +22,9 @@ def per_case(model: CaseModel, settings: Settings, splits: SplitSource, world: W
     assert isinstance(splits, Splits)
     evaluator: Any = SeriesEvaluator if settings.head.kind == "timeflow" else CaseEvaluator
     if settings.head.kind == "infinity":
-        from pdeherd.evaluation.airfoils import AirfoilEvaluator as evaluator  # type: ignore[no-redef]
+        from pdeherd.evaluation.airfoils import AirfoilEvaluator
+
+        evaluator = AirfoilEvaluator
     return evaluator(model, settings.evaluation, splits, world)
 
 

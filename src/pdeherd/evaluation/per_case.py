@@ -138,7 +138,7 @@ class CaseEvaluator:
         if cases.examples and len(cases.dataset.groups) > 1:
             errors["wrong_example"] = self.errors("Wrong example", replace(cases, examples_from_next_environment=True))
         means = {name: finite_mean(found["relative_l2"]) for name, found in errors.items()}
-        figures = {
+        figures: dict[str, Any] = {
             "relative_l2": means["forecast"],
             "relative_l2_wrong_example": means.get("wrong_example"),
             "relative_l2_persistence": means["persistence"],

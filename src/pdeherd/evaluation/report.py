@@ -81,7 +81,8 @@ def summary(figures: dict[str, Any], folder: Path) -> str:
     return "".join(lines) + (
         f"Relative L2 {figure(figures['relative_l2'])} on {figures['trajectories']} test trajectories "
         f"(wrong example {figure(figures['relative_l2_wrong_example'])}, "
-        f"{figures.get('control', 'last frame repeated')} {figure(figures['relative_l2_persistence'])})\nReport: {folder / 'report.html'}"
+        f"{figures.get('control', 'last frame repeated')} {figure(figures['relative_l2_persistence'])})\n"
+        f"Report: {folder / 'report.html'}"
     )
 
 

@@ -88,10 +88,10 @@ class TimeFlow(Head):
         first, order = times.min(), times[:, 0].argsort()
         values = values[0].T[order].to(condition)
         known, asked = (((part[:, 0] - first).to(self.span) / self.span) for part in (times[order], queries))
-        if asked.min() < -0.05 or asked.max() > max(1, known[-1] + 1 - LOOK_BACK) + 1e-6:
+        if asked.min() < -0.05 or asked.max() > max(1, float(known[-1]) + 1 - LOOK_BACK) + 1e-6:
             reach = (1 - LOOK_BACK) * self.span.item()
             raise PdeherdError(f"Queries must lie between the first observation and {reach:g} after the last.")
-        starts = ((4 * asked - 2).round() / 4).clamp(0, max(0, max(known[-1], asked.max()) - 1))
+        starts = ((4 * asked - 2).round() / 4).clamp(0, max(0, float(known[-1].maximum(asked.max())) - 1))
         starts, asked_order = starts.sort()
         result = values.new_empty(len(asked), values.shape[1])
         windows, counts = starts.unique_consecutive(return_counts=True)

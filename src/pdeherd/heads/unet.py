@@ -15,7 +15,7 @@ from pdeherd.data.clouds import Samples, grid_points
 from pdeherd.data.shown import Shown
 from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Row, root_mean_square
 from pdeherd.layers.scaling import Scaling
-from pdeherd.tokenizers.convolution import Cells, ResidualBlock, from_patches, to_patches
+from pdeherd.tokenizers.convolution import Cells, ResidualBlock, cropped, extended, from_patches, to_patches
 from pdeherd.tokenizers.points import PointTokenizer
 from pdeherd.training.task import Batch, Metrics
 
@@ -63,8 +63,7 @@ class UNet(Head):
 
     def _patches(self, frames: Float[Tensor, "frame channel *space"]) -> Cells:
         frames = self.scaling.values(frames.movedim(1, -1)).movedim(-1, 1)
-        sides = [side for extra in self.padding[::-1] for side in (0, extra)]
-        return to_patches(F.pad(frames, sides, "replicate") if any(sides) else frames, self.cells)
+        return to_patches(extended(frames, self.padding), self.cells)
 
     def _biases(self, condition: Condition, times: Float[Tensor, " time"]) -> Float[Tensor, "row time stage bias"]:
         clock = torch.stack([(times == 0).float(), (times / self.blueprint.window).clamp(max=1)], -1)
@@ -119,5 +118,5 @@ class UNet(Head):
         patches = list(self._patches(history.values[[max(0, known - 2), -1]]).split(1))
         for biases in self._biases(condition, torch.arange(known - 1, known - 1 + steps, device=condition.device))[0]:
             patches.append(self._step(patches[-1], patches[-2], biases[None]))
-        frames = from_patches(torch.cat(patches[2:]), self.patch)[(..., *map(slice, self.frame.grid))]
+        frames = cropped(from_patches(torch.cat(patches[2:]), self.patch), self.frame.grid)
         return self.scaling.restored(frames.movedim(1, -1)).movedim(-1, 1).flatten(2)[None]

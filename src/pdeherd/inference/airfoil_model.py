@@ -23,7 +23,7 @@ INSIDE = -1e-3  # chords; a mesh's wall may cut this far into the smooth outline
 
 
 class AirfoilModel(HeadModel):
-    """A shape is a NACA code, a .dat file or points [point, 2]. Speeds are for a chord of 1 m, and angles in degrees."""
+    """A shape is a NACA code, a .dat file or points [point, 2]. Speeds are for a 1 m chord; angles are degrees."""
 
     head: Infinity
 
@@ -64,7 +64,7 @@ class AirfoilModel(HeadModel):
     def design(
         self, shape: Any, speed: float, angle: float, thickness: float | None = None, steps: int = 150, **shown: Any
     ) -> Flow:
-        """The flow round a shape of more lift over drag, at least `thickness` chords thick: by default, as the start."""
+        """The flow round a shape of more lift over drag, at least `thickness` thick: by default, as the start."""
         wall, inlet, condition = self._posed(section := airfoil(shape), speed, angle, shown)
         if not 0 < (thickness := section.thickness if thickness is None else thickness) < 0.5:
             raise PdeherdError(f"thickness is a share of the chord, such as 0.12, and not {thickness}.")

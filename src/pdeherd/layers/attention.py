@@ -1,7 +1,7 @@
 """The attention blocks of AROMA and IPOT: from points to a few tokens, among the tokens, and back to any points."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 import torch.nn.functional as F
@@ -133,7 +133,7 @@ class Gather(nn.Module):
 
 
 class Block(nn.Module):
-    """Tokens attend to each other. A condition shifts, scales and gates both branches, as in a diffusion transformer."""
+    """Tokens attend to each other. A condition shifts, scales and gates both branches, as in DiT."""
 
     def __init__(self, width: int, heads: int, ratio: int = 2, conditioned: bool = False) -> None:
         super().__init__()
@@ -152,7 +152,8 @@ class Block(nn.Module):
             tokens = tokens + self._mix(_normalised(tokens))
             return tokens + self.feed_forward(_normalised(tokens))
         modulations = 0.3 * self.modulation(condition).float().view(len(tokens), 1, 2, 3, -1)
-        for branch, modulation in zip((self._mix, self.feed_forward), modulations.unbind(2), strict=True):
+        branches: list[Callable[[Latents], Latents]] = [self._mix, self.feed_forward]
+        for branch, modulation in zip(branches, modulations.unbind(2), strict=True):
             shift, scale, gate = modulation.unbind(2)
             tokens = tokens + (1 + gate) * branch((1 + scale) * _normalised(tokens) + shift)
         return tokens
@@ -189,8 +190,8 @@ class Scatter(nn.Module):
 
 
 def spread_localities(module: nn.Module, points: Float[Tensor, "point axis"]) -> None:
-    first, *others = [part for part in module.modules() if isinstance(part, Locality)] or [None]
-    if first:
-        first.spread_over(points)
-        for other in filter(None, others):
-            other.load_state_dict(first.state_dict())
+    """All alike, so that a token is read out where it was gathered."""
+    if localities := [part for part in module.modules() if isinstance(part, Locality)]:
+        localities[0].spread_over(points)
+    for other in localities[1:]:
+        other.load_state_dict(localities[0].state_dict())

@@ -17,7 +17,7 @@ Code = Float[Tensor, "row code"]
 Features = Float[Tensor, "row point width"]
 FOURIER_WAVES = 32
 # Of sin(2 pi t) in odd powers of t, for |t| <= 1/2. The error is below 1e-5.
-SINE_SERIES = (6.283055, -41.331191, 81.366814, -74.470978, 32.781368)
+SINE_SERIES = (6.283054, -41.331119, 81.365437, -74.470602, 32.768152)
 
 
 def _quick_sine(angle: Tensor, quarter_turns: int = 0) -> Tensor:
@@ -38,7 +38,7 @@ class _QuickWaves(torch.autograd.Function):
         return _quick_sine(angle), _quick_sine(angle, 1)
 
     @staticmethod
-    def backward(ctx: Any, of_sine: Tensor, of_cosine: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(ctx: Any, of_sine: Tensor, of_cosine: Tensor) -> Tensor:
         (angle,) = ctx.saved_tensors
         return of_sine * _quick_sine(angle, 1) - of_cosine * _quick_sine(angle)
 

@@ -161,7 +161,7 @@ class Cylinder(MeshEquation):
         test = (value.T @ weights).tocsr()
         mass, stiffness = test @ value, sum(slope.T @ weights @ slope for slope in slopes)
         divergence = [(at_quadrature(coarse).T @ weights @ slope).tocsr() for slope in slopes]
-        laplacian = sum((slope := at_quadrature(coarse, axis)).T @ weights @ slope for axis in (0, 1))
+        laplacian: Any = sum((slope := at_quadrature(coarse, axis)).T @ weights @ slope for axis in (0, 1))
         held = fine.get_dofs(mesh.facets_satisfying(lambda at: at[0] < length - 1e-9, boundaries_only=True)).all()
         free, inner = np.setdiff1d(np.arange(fine.N), held), np.flatnonzero(mesh.p[0] < length - 1e-9)
         system = (1.5 / step * mass + environment["viscosity"] * stiffness).tocsr()

@@ -19,7 +19,7 @@ Squares = Float[Tensor, "trajectory x y"]
 
 
 class Vorticity(Equation):
-    """w_t + (u . grad) w = viscosity Laplace(w), of side 2 pi: pseudo-spectral on `solver_points`, stored as block means."""
+    """w_t + (u . grad) w = viscosity Laplace(w), of side 2 pi: spectral on `solver_points`, stored as block means."""
 
     fields: ClassVar[tuple[str, ...]] = ("vorticity",)
 

@@ -60,7 +60,7 @@ class FrameFormat:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "FrameFormat":
-        return cls(**content | {name: tuple(content[name]) for name in ("fields", "grid")})
+        return cls(**dict[str, Any](content, fields=tuple(content["fields"]), grid=tuple(content["grid"])))
 
     @property
     def shape(self) -> tuple[int, ...]:

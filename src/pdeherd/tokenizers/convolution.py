@@ -6,6 +6,7 @@ from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
 
+Frames = Float[Tensor, "frame channel *space"]
 Cells = Float[Tensor, "frame *cells feature"]
 
 
@@ -15,6 +16,17 @@ def to_patches(frames: Float[Tensor, "frame channel *space"], cells: tuple[int, 
 
 def from_patches(patches: Cells, patch: tuple[int, ...]) -> Float[Tensor, "frame channel *space"]:
     return rearrange(patches, " -> ".join(reversed(_patterns(len(patch)))), **_named(patch, "point"))
+
+
+def extended(frames: Frames, padding: list[int]) -> Frames:
+    """With the last point of each axis repeated."""
+    return (
+        F.pad(frames, [side for extra in padding[::-1] for side in (0, extra)], "replicate") if any(padding) else frames
+    )
+
+
+def cropped(frames: Frames, grid: tuple[int, ...]) -> Frames:
+    return frames[tuple(map(slice, (None, None, *grid)))]
 
 
 def _named(sizes: tuple[int, ...], stem: str = "cell") -> dict[str, int]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pdeherd.settings import TokenizerShape
 from pdeherd.tokenizers.base import FrameFormat, Frames, FrameTokens, GridTokenizer, Tokens
-from pdeherd.tokenizers.convolution import Cells, Coder, from_patches, to_patches
+from pdeherd.tokenizers.convolution import Cells, Coder, cropped, extended, from_patches, to_patches
 from pdeherd.tokenizers.quantizer import ResidualQuantizer
 
 CELLS_PER_CPU_CALL = 1 << 13  # keeps the activations in cache
@@ -44,10 +44,8 @@ class ConvolutionalTokenizer(GridTokenizer):
 
     def patches(self, frames: Float[Tensor, "frame channel *space"]) -> Cells:
         """Normalised, and cut into one patch per cell."""
-        frames = (frames[(..., *map(slice, self.grid))] - self.mean) / self.scale
-        if any(self.padding):
-            frames = F.pad(frames, [side for extra in self.padding[::-1] for side in (0, extra)], "replicate")
-        return to_patches(frames, self.tokens.cells)
+        frames = (cropped(frames, self.grid) - self.mean) / self.scale
+        return to_patches(extended(frames, self.padding), self.tokens.cells)
 
     def analyse(self, patches: Cells) -> Cells:
         latents = self.encoder(patches)
@@ -68,9 +66,9 @@ class ConvolutionalTokenizer(GridTokenizer):
 
     @torch.no_grad()
     def decode(self, tokens: Tokens) -> Frames:
-        pieces, inside = [], tuple(slice(length) for length in (None, None, *self.grid))
+        pieces = []
         for piece in self._pieces(tokens.reshape(-1, *self.tokens.cells, self.tokens.code)):
             padded = from_patches(self.decoder(self.quantizer.vectors(piece) if self.quantizer else piece), self.patch)
-            closed = F.pad(padded[inside], (0, 1) * len(self.grid), "circular") if self.frame.repeats_end else None
-            pieces.append((padded[inside] if closed is None else closed) * self.scale + self.mean)
+            frames = cropped(padded, self.grid) * self.scale + self.mean
+            pieces.append(F.pad(frames, (0, 1) * len(self.grid), "circular") if self.frame.repeats_end else frames)
         return torch.cat(pieces).view(*tokens.shape[:-2], *self.frame.shape)

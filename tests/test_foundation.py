@@ -1,0 +1,140 @@
+"""One model for many datasets, and its adaptation to others."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import drifting_waves, error, evaluation, metrics, pdeherd, refusal, smoke, snapshot, weights
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pdeherd as library
+from pdeherd.data.interleaving import CYCLE, Interleaving
+from pdeherd.data.symmetry import random_view
+from pdeherd.settings import TokenizerShape
+from pdeherd.tokenizers.base import FrameFormat
+from pdeherd.tokenizers.modal import ModalTokenizer
+
+pytestmark = pytest.mark.xdist_group("trained")
+MODAL = ModalTokenizer(FrameFormat(("u",), (256,), True), TokenizerShape(kind="modal", code_size=128))
+
+
+def waves(*grid, channels=1, frames=10):
+    x = sum(axis / points for axis, points in zip(np.indices(grid), grid, strict=True))
+    return np.array([[np.sin(2 * np.pi * x + t / 4 + c) for c in range(channels)] for t in range(frames)], np.float32)
+
+
+@given(st.lists(st.floats(0.01, 100), min_size=1, max_size=8), st.integers(1, 2 * CYCLE))
+def test_each_dataset_gets_its_share_of_the_steps_and_counts_its_own_turns(shares, steps):
+    turns = list(map(Interleaving(shares).at, range(steps)))
+    for dataset, share in enumerate(shares):
+        own = [turn for chosen, turn in turns if chosen == dataset]
+        assert own == list(range(len(own)))
+        assert abs(len(own) - steps * share / sum(shares)) <= 4 + len(shares) * steps / CYCLE
+
+
+@pytest.mark.parametrize("grid", [(50,), (256,), (777,), (33, 90), (9, 20, 12)])
+def test_modal_tokens_restore_smooth_fields_and_do_not_depend_on_the_grid(grid):
+    frames, finer = (torch.tensor(waves(*each, channels=2, frames=1)) for each in (grid, [2 * n for n in grid]))
+    tokenizer = MODAL.on(tuple(frames.shape[1:]), "")
+    tokens = tokenizer.encode(frames)
+    assert error(tokenizer.decode(tokens), frames) < (2e-5 if len(grid) == 1 else 0.03)
+    assert error(MODAL.on(tuple(finer.shape[1:]), "").encode(finer), tokens) < (1e-4 if len(grid) == 1 else 0.06)
+    assert tokens.square().mean().item() == pytest.approx(0.5, rel=0.02)
+
+
+@pytest.mark.parametrize("factors", [(1e-20, 1e-20), (1e15, 1e15), (1e-3, 1e4)])
+def test_a_change_of_units_changes_the_forecast_by_that_factor_alone(trained, factors):
+    model, frames = library.load(trained("foundation"), precision="fp32"), waves(20, 24, channels=2)
+    unit = np.float32(factors)[:, None, None]
+    plain, scaled = (model.forecast(f[:2], f[None, ::-1], samples=3) for f in (frames, (frames + 5) * unit))
+    assert error(plain.mean, frames[1]) > 0.01
+    np.testing.assert_allclose(scaled.samples / unit - 5, plain.samples, atol=2e-4)
+
+
+def test_any_grid_and_channels_even_constant_ones(trained):
+    model = library.load(trained("foundation"))
+    for frames in (waves(77, channels=3), waves(10, 31), np.full((10, 1, 40), 300, np.float32), np.zeros((10, 2, 16))):
+        out = model.forecast(frames[:1], frames[None], samples=2)
+        assert out.mean.shape == frames[1:].shape
+        assert np.abs(out.samples - frames[0]).max() <= 20 * frames.std() + 0.1 * frames.any() + 1e-30
+    with pytest.raises(library.PdeherdError, match="trained on 1 and 2"):
+        model.forecast(waves(4, 4, 4)[:1])
+
+
+def test_evaluation_is_by_dataset_with_equations_held_out(trained, tmp_path):
+    figures = evaluation(run := trained("foundation"))
+    assert (list(figures["datasets"]), list(figures["held_out"])) == (
+        ["heat", "wave_b", "gray_scott"],
+        ["kuramoto_sivashinsky"],
+    )
+    assert [own["steps"] for own in figures["datasets"].values()] == [9, 14, 9]
+    pdeherd("evaluate", "data=wave_b", model=run, output=tmp_path)
+    assert evaluation(tmp_path)["relative_l2"] == figures["datasets"]["wave_b"]["relative_l2"]
+
+
+def test_files_join_a_mixture_in_3d_and_their_paths_stay_private(tmp_path):
+    np.save(tmp_path / "cubes.npy", np.array([waves(6, 5, 4, frames=3) * size for size in range(1, 21)]))
+    np.save(tmp_path / "lines.npy", drifting_waves())
+    cubes = f"mixture.datasets=[{{path: {tmp_path / 'cubes.npy'}, axes: n t c x y z, per_environment: 2, weight: 2}}]"
+    pdeherd("pretrain", "recipe=foundation_1d", cubes, f"data.path={tmp_path / 'lines.npy'}", output=tmp_path / "run")
+    assert list(evaluation(tmp_path / "run")["datasets"]) == ["cubes", "lines"]
+    assert library.load(tmp_path / "run").forecast(waves(7, 7, 9)[:1], steps=2).mean.shape == (2, 1, 7, 7, 9)
+    assert not any(str(tmp_path).encode() in content for content in snapshot(tmp_path / "run/model").values())
+    pdeherd("pretrain", recipe=tmp_path / "run/config.yaml")
+
+
+def test_mixtures_are_checked():
+    assert [
+        data.weight
+        for data in smoke("recipe=foundation", "mixture.datasets=[heat, {data: burgers, weight: 3}]").datasets
+    ] == [1, 3]
+    assert "Did you mean burgers" in refusal("pretrain", "recipe=foundation", "mixture.datasets=[burger]")
+    assert "foundation recipe" in refusal("pretrain", "recipe=herd_1d", "mixture.datasets=[heat]")
+    assert "backbone=" in refusal("finetune", "data=heat")
+
+
+@pytest.mark.parametrize("recipe", ["herd_1d", "zebra_1d", "foundation"])
+def test_adapting_starts_from_the_backbone(trained, tmp_path, recipe):
+    pdeherd("finetune", "data=heat", "train.steps=1", "train.rate=1e-9", backbone=trained(recipe), output=tmp_path)
+    torch.testing.assert_close(weights(tmp_path), weights(trained(recipe)), atol=1e-6, rtol=0)
+
+
+def test_lora_changes_the_layers_by_matrices_of_its_rank(trained, tmp_path):
+    pdeherd("finetune", "data=burgers", "finetune.lora_rank=2", backbone=trained("foundation"), output=tmp_path)
+    before, after = weights(trained("foundation")), weights(tmp_path)
+    assert before.keys() == after.keys()
+    ranks = {int(torch.linalg.matrix_rank(after[name] - before[name], 1e-5)) for name in before if "_proj" in name}
+    assert ranks == {2}
+
+
+@pytest.mark.parametrize("recipe", ["herd_1d", "foundation"])
+def test_a_backbone_of_fewer_channels_and_another_grid_starts_at_a_sane_scale(trained, tmp_path, recipe):
+    values = drifting_waves(points=48) * np.float32([1e-4, 1, 1e5])[:, None]
+    np.save(tmp_path / "u.npy", values)
+    data = f"data.path={tmp_path / 'u.npy'}", "data.axes=n t c x", "data.per_environment=4"
+    pdeherd("finetune", *data, "train.steps=2", backbone=trained(recipe), output=tmp_path / "run")
+    assert metrics(tmp_path / "run")[0]["step_error"] < 0.5
+    out = library.load(tmp_path / "run").forecast(values[0, :1], values[1:2], steps=1).mean
+    assert all(error(out[0, channel], values[0, 1, channel]) < 0.6 for channel in range(3))
+
+
+def test_a_repeated_periodic_end_point_is_kept_in_step_with_the_first(tmp_path):
+    values = drifting_waves()
+    np.save(tmp_path / "u.npy", closed := np.concatenate([values, values[..., :1]], -1))
+    assert library.open_dataset(tmp_path / "u.npy", periodic=True).repeats_end
+    open_view, closed_view = (
+        random_view(torch.tensor(each), 1, ["shift"], np.random.default_rng(1), each is closed)
+        for each in (values, closed)
+    )
+    torch.testing.assert_close(closed_view, torch.cat([open_view, open_view[..., :1]], -1))
+    pdeherd(
+        "pretrain",
+        f"data.path={tmp_path / 'u.npy'}",
+        "data.periodic=true",
+        "data.symmetries=[shift]",
+        output=tmp_path / "run",
+    )
+    model = library.load(tmp_path / "run")
+    samples = model.forecast(closed[0, :1], closed[1:2]).samples
+    assert model.tokenizer.tokens.periodic
+    np.testing.assert_allclose(samples[..., 0], samples[..., 32], atol=1e-6)
