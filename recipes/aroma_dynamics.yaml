@@ -11,7 +11,7 @@ by_size:
     train: {batch: 4}
   cpu:
     head: {width: 64}
-    train: {steps: 5000}
+    train: {steps: 4000}
     evaluation: {trajectories: 120, ensemble_trajectories: 8, samples: 8, sweep: false}
   base:
     train: {steps: 20000, batch: 128}

@@ -12,7 +12,7 @@ by_size:
   cpu:
     head: {width: 192}
     data: {window: 6}
-    train: {steps: 4000}
+    train: {steps: 3000}
     evaluation: {trajectories: 120, ensemble_trajectories: 8, samples: 8, sweep: false}
   base:
     head: {width: 512}

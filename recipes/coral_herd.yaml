@@ -5,7 +5,7 @@ model: {objective: next_frame}
 
 by_size:
   cpu:
-    train: {steps: 3000}
+    train: {steps: 2000, packs: [[2, 2], [2, 2], [4]]}
     evaluation: {trajectories: 120, ensemble_trajectories: 8, samples: 8, sweep: false}
   base:
     train: {steps: 16000}

@@ -25,7 +25,7 @@ by_size:
     head: {width: 16}
   cpu:
     tokenizer: {cells: 1, code_size: 32, depth: 3, train: {steps: 1000, points: 256, compile: false}}
-    train: {steps: 10000}
+    train: {steps: 4000}
     evaluation: {ensemble_trajectories: 40}
   base:
     tokenizer: {cells: 1, code_size: 64, width: 128, train: {steps: 4000, batch: 32}}

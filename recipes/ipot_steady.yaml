@@ -11,7 +11,7 @@ by_size:
     train: {batch: 4, points: 64}
   cpu:
     tokenizer: {attention: {bands: [3]}}
-    train: {steps: 6000}
+    train: {steps: 2500}
     evaluation: {sweep: false}
   base:
     head: {width: 128, depth: 6, latents: 128}

@@ -9,7 +9,7 @@ by_size:
   smoke:
     head: {width: 16, depth: 2}
   cpu:
-    train: {steps: 4000}
+    train: {steps: 2500}
     evaluation: {trajectories: 240, ensemble_trajectories: 96}
   base:
     head: {width: 128, depth: 4}

@@ -19,9 +19,14 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
         ("own-data", "runs/waves/evaluations/1/report.html"),
         ("python", "forecast.png"),
         ("equations", "data/burgers/test"),
+        ("foundation", "runs/lora/report.html"),
+        pytest.param("heads", "points.png", marks=pytest.mark.slow),
+        pytest.param("airfoils", "polar.png", marks=pytest.mark.slow),
     ],
 )
-def test_examples(trained, tmp_path, monkeypatch, page, product):
+def test_examples(trained, tmp_path, monkeypatch, page, product, request):
+    if page == "airfoils":
+        request.getfixturevalue("openfoam")
     shutil.copytree(trained("herd_1d"), tmp_path / "runs/demo")
     monkeypatch.chdir(tmp_path)
     for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL):
@@ -35,4 +40,4 @@ def test_examples(trained, tmp_path, monkeypatch, page, product):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    assert [link for link in re.findall(r"\]\(([^):]+)\)", page.read_text()) if not (page.parent / link).exists()] == []
+    assert [link for link in re.findall(r"\]\(([^):#]+)[)#]", page.read_text()) if not (page.parent / link).exists()] == []

@@ -13,7 +13,7 @@ tokenizer_by_size:
       width: 64
       depth: 2
       attention: {bands: [2]}
-      train: {steps: 4000, batch: 8, points: 512}
+      train: {steps: 3000, batch: 8, points: 512}
   base:
     tokenizer: {cells: 64, code_size: 16, width: 128, depth: 2, train: {steps: 15000, batch: 64, points: 2048}}
   paper:

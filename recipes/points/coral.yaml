@@ -9,7 +9,7 @@ tokenizer_by_size:
   smoke:
     tokenizer: {cells: 2, code_size: 8, width: 16, depth: 2, train: {points: 64, batch: 4}}
   cpu:
-    tokenizer: {cells: 4, code_size: 24, width: 64, depth: 4, train: {steps: 5000, batch: 8, points: 512}}
+    tokenizer: {cells: 4, code_size: 24, width: 64, depth: 4, train: {steps: 3000, batch: 8, points: 512}}
   base:
     tokenizer: {cells: 4, code_size: 32, width: 256, depth: 4, train: {steps: 20000, batch: 64, points: 2048, rate: 0.0005}}
   paper:

@@ -3,21 +3,24 @@
 import copy
 import math
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from pdeherd.backbone.continuous import CHANGE_SCALE
-from pdeherd.backbone.llama import Units
+from pdeherd.backbone.llama import Row, Trajectories, Units
 from pdeherd.backbone.next_frame import Frame, NextFrame
+from pdeherd.backbone.precedent import ALIGNED_FLAGS, ALIGNED_VECTORS, Precedent
 from pdeherd.backbone.prompt_scale import PromptScale
 from pdeherd.settings import ModelSettings
 from pdeherd.tokenizers.base import FrameTokens
+from pdeherd.training.task import Metrics
 
 AXES, CHANNEL_WAVES = 3, 4
+UNAIDED_BEYOND = 0.85  # of a standard normal number: a fifth of the trajectories learn without the fitted law
 FLAGS = 3 * AXES + 2 * CHANNEL_WAVES
 
 
@@ -33,31 +36,66 @@ def _flags(tokens: FrameTokens, device: torch.device) -> Float[Tensor, "cell fla
 
 class Foundation(NextFrame):
     mode_gain: Float[Tensor, " code"]
+    precedent: Precedent
 
     def __init__(self, settings: ModelSettings, tokens: FrameTokens, context: int) -> None:
         super().__init__(settings, tokens, context)
-        self.lift = nn.Linear(1 + FLAGS + (3 + 2 * AXES) * tokens.code, settings.width)
+        vectors = ALIGNED_VECTORS + 3 + 2 * AXES
+        self.lift = nn.Linear(1 + FLAGS + ALIGNED_FLAGS + vectors * tokens.code, settings.width)
         # High modes are small, and the optimizer's noise would otherwise be as large in them as in the low ones.
         self.register_buffer("mode_gain", 2 / (1 + torch.arange(tokens.code) / 3))
 
-    def on(self, tokens: FrameTokens) -> Self:
+    def _with(self, **attributes: Any) -> Self:
         other = copy.copy(self)
-        other.tokens = tokens
+        vars(other).update(attributes)
         return other
+
+    def on(self, tokens: FrameTokens) -> Self:
+        return self._with(tokens=tokens)
 
     def scale_of(self, prompt: Float[Tensor, "row frame cell code"]) -> PromptScale:
         return PromptScale.of(prompt, self.tokens.channels or 1)
+
+    def after(self, examples: Trajectories, frames: int) -> Self:
+        count = examples.shape[1]
+        examples = examples if count else examples.new_zeros(len(examples), 1, 2, *examples.shape[3:])
+        is_earlier = torch.arange(examples.shape[1], device=examples.device)[None] < count
+        return self._with(precedent=Precedent.of(examples, self.tokens, is_earlier, frames).map(lambda part: part[:, 0]))
+
+    def follow(self, other: Self, draws: int) -> None:
+        for own, theirs in zip(vars(self.precedent).values(), vars(other.precedent).values(), strict=True):
+            own.unflatten(0, (-1, draws)).copy_(theirs[:, None])
+
+    def embed_trajectories(self, tokens: Trajectories) -> Float[Tensor, "row token width"]:
+        """Unless it was told of their sequences, they form one."""
+        if hasattr(self, "precedent"):
+            return super().embed_trajectories(tokens)
+        order = torch.arange(tokens.shape[1], device=tokens.device)
+        shown = tokens if tokens.shape[2] > 1 else tokens.expand(-1, -1, 2, -1, -1)
+        precedent = Precedent.of(shown, self.tokens, order < order[:, None], tokens.shape[2])
+        return self._with(precedent=precedent).embed_trajectories(tokens)
 
     def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new cell width"]:
         vectors, channels = self._vectors(units, index), self.tokens.channels or 1
         lead, by_channel = vectors[0].shape[:-1], vectors[0].unflatten(-2, (channels, -1))
         other_channels = ((by_channel.sum(-3, keepdim=True) - by_channel) / max(1, channels - 1)).flatten(-3, -2)
-        flags = (4.0 * (index == 0)[:, None, None], _flags(self.tokens, units.device))
-        inputs = torch.cat([*(flag.expand(*lead, -1) for flag in flags), other_channels, *vectors], -1)
+        flags = [flag.expand(*lead, -1) for flag in (4.0 * (index == 0)[:, None, None], _flags(self.tokens, units.device))]
+        inputs = torch.cat([*flags, self.precedent.aligned.index_select(-3, index), other_channels, *vectors], -1)
         return F.linear(inputs, self.lift.weight[:, : inputs.shape[-1]], self.lift.bias)
 
+    def noise_shape(self, trajectories: int, window: int) -> tuple[int, ...]:
+        return trajectories, window, self.noise_per_unit
+
+    def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
+        starts = row.layout.content.view(tokens.shape[1], -1)[:, 0]
+        is_earlier = (row.layout.first_visible[starts, None] <= starts) & (starts < starts[:, None])
+        found = Precedent.of(tokens, self.tokens, is_earlier, tokens.shape[2])
+        # Noisy data fit no law exactly, so the network must stay able to do without one.
+        precedent = found.with_law_only_for(noise[:, :, 0, 0] < UNAIDED_BEYOND)
+        return NextFrame.loss(self._with(precedent=precedent), tokens, present, noise[:, :, 1:], row)
+
     def _central(self, hidden: Float[Tensor, "*lead cell width"], current: Frame) -> Frame:
-        return current + CHANGE_SCALE * self.mode_gain * self.head(hidden)
+        return self.precedent.step(current, CHANGE_SCALE * self.mode_gain * self.head(hidden), self.tokens)
 
     def _patterns(self, hidden: Float[Tensor, "*lead cell width"]) -> Float[Tensor, "*lead cell pattern code"]:
         return self.mode_gain * self.spread(hidden)

@@ -109,6 +109,13 @@ class Backbone(nn.Module, ABC):
         """What brings a prompt to the size that the model reads."""
         return PromptScale()
 
+    def after(self, examples: Trajectories, frames: int) -> Self:
+        """The same weights, for one trajectory in each row that follows these examples."""
+        return self
+
+    def follow(self, other: Self, draws: int) -> None:
+        """Take over, in place, what `other` got from `after`, with each of its rows for `draws` rows."""
+
     def compile_layers(self) -> None:
         """All layers share one compiled function, so the depth adds nothing to the start-up."""
         self.run_layer = compiled(_run_layer, self.device)

@@ -19,7 +19,7 @@ from pdeherd.data.shards import as_tensor
 from pdeherd.data.symmetry import random_view
 from pdeherd.settings import PretrainSettings, Symmetry
 from pdeherd.tokenizers.base import Tokenizer
-from pdeherd.tokenizers.modal import ModalTokenizer
+from pdeherd.tokenizers.modal import from_standard, to_standard
 from pdeherd.training.task import Batch, Metrics, Split, Task
 
 # A sequence is scaled by all of its frames, and a forecast only by its prompt. This hides what the scale foretells.
@@ -70,12 +70,12 @@ class PretrainTask(Task):
         sampler = self.sources[source].samplers[split]
         (stored, is_there), pack = sampler.read(turn, rows), sampler.pack(turn)
         tokens, present = as_tensor(stored), torch.from_numpy(is_there)
-        if isinstance(tokenizer := self.sources[source].tokenizer, ModalTokenizer):
-            # These tokens are linear, so views cost little and need not be stored.
+        if (kind := self.sources[source].tokenizer.tokens).channels:
+            # Modal tokens are linear, so views cost little and need not be stored.
             rng, symmetries = np.random.default_rng([sampler.seed, 4, step]), self.sources[source].symmetries
             jitter = np.exp(SCALE_JITTER * rng.standard_normal((sampler.batch, len(pack))))[rows.start : rows.stop]
-            frames = random_view(tokenizer.to_standard(tokens), len(tokenizer.patch), symmetries, rng)
-            tokens = _scaled(self._reader(source), tokenizer.from_standard(frames), present, pack, jitter)
+            frames = random_view(to_standard(tokens, kind), len(kind.cells), symmetries, rng)
+            tokens = _scaled(self._reader(source), from_standard(frames, kind), present, pack, jitter)
         shape = self._reader(source).noise_shape(tokens.shape[1], sampler.window)
         noise = [np.random.default_rng([sampler.seed, 3, step, row]).standard_normal(shape, np.float32) for row in rows]
         noises = torch.from_numpy(np.stack(noise))

@@ -15,6 +15,7 @@ from pdeherd.layers.attention import (
     Gather,
     Latents,
     Locality,
+    Neighbourhood,
     Scatter,
     feature_count,
     fourier_features,
@@ -41,6 +42,8 @@ class Ipot(Head):
         self.of_condition = nn.Linear(blueprint.condition, width) if blueprint.condition > 1 else None
         conditioned = self.of_condition is not None
         self.layers = nn.ModuleList(Block(width, attention.heads, 2, conditioned) for _ in range(settings.depth))
+        local_layers = range(settings.depth if attention.local else 0)
+        self.neighbourhoods = nn.ModuleList(Neighbourhood(attention.heads, frame.axes) for _ in local_layers)
         self.decoder = Scatter(width, attention.heads, frame.axes, sought, attention.bands, locality())
 
     def start_from(self, material: Material, samples: Samples) -> None:
@@ -65,8 +68,9 @@ class Ipot(Head):
 
     def _step(self, latents: Latents, condition: Condition) -> Latents:
         modulation = nn.functional.silu(self.of_condition(condition)) if self.of_condition else None
-        for layer in self.layers:
-            latents = layer(latents, modulation)
+        for index, layer in enumerate(self.layers):
+            bias = self.neighbourhoods[index](self.encoder.locality) if self.encoder.locality else None
+            latents = layer(latents, modulation, bias)
         return latents
 
     def _rollout(self, start: Cloud, queries: Coordinates, steps: int, condition: Condition) -> Iterator[PointValues]:

@@ -47,6 +47,7 @@ class Session:
         self.noise = torch.zeros(rows, shape.new_frames * self.lag, backbone.noise_per_unit, device=device)
         self.temperature = torch.zeros(rows, 1, 1, device=device)
         self.drawn = torch.zeros(1, dtype=torch.long, device=device)
+        self.reader = backbone.after(self.examples.repeat_interleave(shape.draws, 0), frames)
         self.caches = decoder.new_caches(rows, len(self.layout))
 
         self.is_static = compile or device.type == "cuda"
@@ -76,8 +77,11 @@ class Session:
 
     def _begin(self) -> None:
         backbone, shape, length = self.backbone, self.shape, self.prompt_length
-        known = [part for part in (self.examples, self.history[:, None]) if part.numel()]
-        content = [backbone.embed_trajectories(part) for part in known]
+        known_units = backbone.to_units(self.history)
+        self.reader.follow(query := backbone.after(self.examples, shape.known_frames + shape.new_frames), shape.draws)
+        content = [backbone.embed_trajectories(self.examples)] if self.examples.numel() else []
+        if shape.known_frames:
+            content.append(query.embed(known_units, self.keys[: shape.known_frames * self.lag]).flatten(1, 2))
         nothing = self.noise.new_zeros(shape.cases, 0, backbone.settings.width)
         hidden = backbone.with_markers(torch.cat([nothing, *content], 1), self.layout.source[:length])
         visible = self.keys[:length] < self.layout.end_visible[:length, None]
@@ -86,7 +90,6 @@ class Session:
         hidden = self.decoder(hidden, tables, shared, self.keys[:length], visible)
         for cache, prompt in zip(self.caches, shared, strict=True):
             cache.unflatten(1, (shape.cases, -1))[..., :length, :] = prompt[:, :, None]
-        known_units = backbone.to_units(self.history)
         self.units.unflatten(0, (shape.cases, -1))[:, :, : known_units.shape[1]] = known_units[:, None]
         self.drawn.zero_()
         self._draw(hidden[:, -self.unit_length :].repeat_interleave(shape.draws, 0))
@@ -94,7 +97,7 @@ class Session:
     def _advance(self) -> None:
         """Read the unit drawn last, and draw the next."""
         last = self.drawn + (self.shape.known_frames * self.lag - 1)
-        hidden = self.backbone.embed(self.units.index_select(1, last + self.keys[: self.lag + 1]), last)[:, 0]
+        hidden = self.reader.embed(self.units.index_select(1, last + self.keys[: self.lag + 1]), last)[:, 0]
         positions = last * self.unit_length + self.keys[self.query_start : self.query_start + self.unit_length]
         tables = self.tables.map(lambda table: table.index_select(1, positions))
         if self.is_static:
@@ -108,6 +111,6 @@ class Session:
     def _draw(self, hidden: Float[Tensor, "row token width"]) -> None:
         index = self.drawn + self.shape.known_frames * self.lag
         frame_before, noise = self.units.index_select(1, index)[:, 0], self.noise.index_select(1, self.drawn)[:, 0]
-        unit = self.backbone.draw(hidden, frame_before, noise, self.temperature)
+        unit = self.reader.draw(hidden, frame_before, noise, self.temperature)
         self.units.index_copy_(1, index + self.lag, unit[:, None])
         self.drawn += 1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +16,8 @@ Heads = Float[Tensor, "row head position size"]
 Scores = Float[Tensor, "row head query key"]
 Condition = Float[Tensor, "row width"]
 WAVES_PER_AXIS = 8
+TOKEN_SPACING = 2.5  # in the root mean square distance of a point from its token
+NEIGHBOUR_GAIN = 3.0
 
 
 def fourier_features(points: Coordinates, lowest: float, highest: float) -> Float[Tensor, "row point feature"]:
@@ -85,6 +88,20 @@ class Locality(nn.Module):
             return (of_tokens.flatten(0, 1) @ of_points.mT).unflatten(1, self.places.shape[:2])
 
 
+class Neighbourhood(nn.Module):
+    """Each head prefers the tokens at a learnt offset from a token's place, so one rule can serve all places."""
+
+    def __init__(self, heads: int, axes: int) -> None:
+        super().__init__()
+        self.offsets = nn.Parameter(torch.eye(axes).repeat(heads, 1)[:heads] * (1 - 2 * (torch.arange(heads)[:, None] // axes % 2)))
+        self.log_sharpness = nn.Parameter(torch.zeros(heads, 1, 1))
+
+    def forward(self, locality: Locality) -> Float[Tensor, "head token token"]:
+        places = locality.places.detach().mean(0) * locality.log_sharpness.detach().mean().exp() / TOKEN_SPACING
+        gaps = places - places[:, None] - self.offsets[:, None, None]
+        return -(1 + gaps.square().sum(-1)).log() * NEIGHBOUR_GAIN * self.log_sharpness.exp()
+
+
 def _centres(points: Float[Tensor, "point axis"], count: int) -> Float[Tensor, "centre axis"]:
     centres, gaps = [], torch.full((len(points),), torch.inf)
     for _ in range(count):  # each starts as far from the others as it can
@@ -144,15 +161,15 @@ class Block(nn.Module):
         for weight in (self.output.weight, self.feed_forward.get_parameter("2.weight")):
             nn.init.zeros_(weight)
 
-    def _mix(self, tokens: Latents) -> Latents:
-        return self.output(_attend(*_split(self.query_key_value(tokens), 3 * self.heads).chunk(3, 1)))
+    def _mix(self, tokens: Latents, bias: Scores | None) -> Latents:
+        return self.output(_attend(*_split(self.query_key_value(tokens), 3 * self.heads).chunk(3, 1), bias))
 
-    def forward(self, tokens: Latents, condition: Condition | None = None) -> Latents:
+    def forward(self, tokens: Latents, condition: Condition | None = None, bias: Scores | None = None) -> Latents:
         if self.modulation is None:
-            tokens = tokens + self._mix(_normalised(tokens))
+            tokens = tokens + self._mix(_normalised(tokens), bias)
             return tokens + self.feed_forward(_normalised(tokens))
         modulations = 0.3 * self.modulation(condition).float().view(len(tokens), 1, 2, 3, -1)
-        branches: list[Callable[[Latents], Latents]] = [self._mix, self.feed_forward]
+        branches: list[Callable[[Latents], Latents]] = [partial(self._mix, bias=bias), self.feed_forward]
         for branch, modulation in zip(branches, modulations.unbind(2), strict=True):
             shift, scale, gate = modulation.unbind(2)
             tokens = tokens + (1 + gate) * branch((1 + scale) * _normalised(tokens) + shift)

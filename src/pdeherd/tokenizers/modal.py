@@ -49,7 +49,8 @@ def _resampled(frames: Frames, grid: tuple[int, ...]) -> Frames:
     return frames
 
 
-def _modes(side: int, dims: int, count: int) -> Float[Tensor, "point mode"]:
+@lru_cache
+def _modes(side: int, dims: int, count: int, device: torch.device) -> Float[Tensor, "point mode"]:
     """Orthonormal polynomials on a patch, lowest degrees first."""
     x = torch.linspace(-1, 1, side, dtype=torch.float64)
     line = torch.ones(side, 1, dtype=torch.float64) / side**0.5
@@ -59,28 +60,48 @@ def _modes(side: int, dims: int, count: int) -> Float[Tensor, "point mode"]:
             raised = raised - line @ (raised @ line)
         line = torch.cat([line, raised[:, None] / raised.norm()], 1)
     degrees = sum(grid**2 for grid in torch.meshgrid(*[torch.arange(side)] * dims, indexing="ij"))
-    return reduce(torch.kron, [line] * dims)[:, torch.as_tensor(degrees).flatten().argsort(stable=True)[:count]].float()
+    return reduce(torch.kron, [line] * dims)[:, torch.as_tensor(degrees).flatten().argsort(stable=True)[:count]].float().to(device)
+
+
+def _patch(kind: FrameTokens) -> tuple[int, ...]:
+    return ((kind.code, SQUARE_PATCH, CUBIC_PATCH)[len(kind.cells) - 1],) * len(kind.cells)
+
+
+def _basis(kind: FrameTokens, device: torch.device) -> tuple[Float[Tensor, "point mode"], float]:
+    """With the gain that gives tokens the mean square of their field."""
+    patch = _patch(kind)
+    return _modes(patch[0], len(patch), kind.code, device), math.sqrt(kind.code / math.prod(patch))
+
+
+def from_standard(frames: Frames, kind: FrameTokens) -> Tokens:
+    dims, (basis, gain) = len(kind.cells), _basis(kind, frames.device)
+    tokens = to_patches(frames.reshape(-1, 1, *frames.shape[-dims:]), kind.cells) @ (basis * gain)
+    return tokens.view(*frames.shape[: -1 - dims], kind.cell_count, kind.code)
+
+
+def to_standard(tokens: Tokens, kind: FrameTokens) -> Frames:
+    basis, gain = _basis(kind, tokens.device)
+    frames = from_patches(tokens.reshape(-1, *kind.cells, kind.code) @ (basis.T / gain), _patch(kind))
+    return frames.reshape(*tokens.shape[:-2], kind.channels or 1, *frames.shape[2:])
 
 
 class ModalTokenizer(GridTokenizer):
-    """Tokens keep the field's units and its mean square. The first mode of each is the cell's mean."""
+    """Tokens keep the field's units. The first mode of each is the cell's mean."""
+
+    layout: Tensor
 
     def __init__(self, frame: FrameFormat, shape: TokenizerShape) -> None:
         super().__init__(frame, shape)
         if shape.code_size > SQUARE_PATCH**2:
             raise PdeherdError(f"A modal tokenizer takes tokenizer.code_size up to {SQUARE_PATCH**2}.")
-        self.sides = shape.code_size, SQUARE_PATCH, CUBIC_PATCH
-        for dims, side in enumerate(self.sides, 1):
-            self.register_buffer(f"modes_{dims}d", _modes(side, dims, shape.code_size))
+        # Shards are keyed by a tokenizer's weights, and this is all that tells two of these apart.
+        self.register_buffer("layout", torch.tensor([*shape.modal_cells, shape.code_size]))
         self._take(frame)
 
     def _take(self, frame: FrameFormat) -> None:
-        dims = len(frame.grid)
-        self.frame, self.patch = frame, (self.sides[dims - 1],) * dims
         # Cells always wrap round. Whether there is a wall instead, the backbone learns from the prompt.
-        cells = (self.shape.modal_cells[dims - 1],) * dims
-        self.tokens = FrameTokens(cells, True, self.shape.code_size, None, len(frame.fields))
-        self.gain = math.sqrt(self.shape.code_size / math.prod(self.patch))
+        cells = (self.shape.modal_cells[len(frame.grid) - 1],) * len(frame.grid)
+        self.frame, self.tokens = frame, FrameTokens(cells, True, self.shape.code_size, None, len(frame.fields))
 
     def on(self, shape: tuple[int, ...], source: str) -> Self:
         if not 2 <= len(shape) <= 4 or min(shape) < 1 or max(shape) > LONGEST_AXIS:
@@ -93,24 +114,9 @@ class ModalTokenizer(GridTokenizer):
         other._take(FrameFormat(fields, tuple(shape[1:]), False))
         return other
 
-    @property
-    def _basis(self) -> Float[Tensor, "point mode"]:
-        return self.get_buffer(f"modes_{len(self.patch)}d")
-
-    def from_standard(self, frames: Frames) -> Tokens:
-        dims = len(self.patch)
-        patches = to_patches(frames.reshape(-1, 1, *frames.shape[-dims:]), self.tokens.cells)
-        tokens = patches @ (self._basis * self.gain)
-        return tokens.view(*frames.shape[: -1 - dims], self.tokens.cell_count, self.tokens.code)
-
-    def to_standard(self, tokens: Tokens) -> Frames:
-        patches = tokens.reshape(-1, *self.tokens.cells, self.tokens.code) @ (self._basis.T / self.gain)
-        frames = from_patches(patches, self.patch)
-        return frames.reshape(*tokens.shape[:-2], len(self.frame.fields), *frames.shape[2:])
-
     def encode(self, frames: Frames) -> Tokens:
-        standard = tuple(cells * side for cells, side in zip(self.tokens.cells, self.patch, strict=True))
-        return self.from_standard(_resampled(frames.to(self._basis.device), standard))
+        standard = tuple(cells * side for cells, side in zip(self.tokens.cells, _patch(self.tokens), strict=True))
+        return from_standard(_resampled(frames.to(self.layout.device), standard), self.tokens)
 
     def decode(self, tokens: Tokens) -> Frames:
-        return _resampled(self.to_standard(tokens.to(self._basis.device)), self.frame.grid)
+        return _resampled(to_standard(tokens.to(self.layout.device), self.tokens), self.frame.grid)

@@ -1,0 +1,87 @@
+"""What earlier trajectories tell a later one directly, without attention having to work it out.
+
+Two things: the previous trajectory at the same time and place, which shares any forcing; and, where the examples obey a
+linear law that is the same everywhere, that law itself, fitted by least squares to each Fourier mode.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from pdeherd.tokenizers.base import FrameTokens, Tokens
+from pdeherd.tokenizers.modal import from_standard, to_standard
+
+# As shares of a mode's power. A law is trusted if it leaves less unexplained, and the mode is stronger than this in all.
+UNEXPLAINED, WEAKEST = 1e-5, 1e-6
+EMPTY = 1e-4  # of a frame's power
+ALIGNED_VECTORS, ALIGNED_FLAGS = 3, 2
+CHANGE_GAIN, BEND_GAIN = 3.0, 10.0  # bring changes and their changes nearer to the size of the frames
+
+
+def _axes(kind: FrameTokens) -> tuple[int, ...]:
+    return tuple(range(-len(kind.cells), 0))
+
+
+@dataclass(frozen=True)
+class Precedent:
+    aligned: Float[Tensor, "*lead time cell feature"]
+    trust: Float[Tensor, "*lead channel_modes"]
+    factor: Float[Tensor, "*lead channel_modes 2"]  # complex: a mode's change in a step, over the mode
+
+    @classmethod
+    def of(
+        cls,
+        tokens: Float[Tensor, "row earlier time cell code"],
+        kind: FrameTokens,
+        is_earlier: Bool[Tensor, "trajectory earlier"],
+        frames: int,
+    ) -> "Precedent":
+        """For trajectories of `frames` frames, each of which follows some of those in `tokens`."""
+        axes, pool = _axes(kind), is_earlier.double()
+        spectra = torch.fft.rfftn(to_standard(tokens, kind), dim=axes).to(torch.complex128)
+        before, after = spectra[:, :, :-1], spectra[:, :, 1:]
+        products = torch.view_as_real(torch.stack([before.conj() * before, after.conj() * after, before.conj() * after]))
+        power, later, cross = torch.einsum("te,pre...->prt...", pool, products.sum(3))
+        power, later = power[..., 0] + 1e-30, later[..., 0]
+        left, total = later - cross.square().sum(-1) / power, power.sum(axes, keepdim=True)
+        overall = left.sum(axes, keepdim=True) / total
+        is_excited = 1 / (1 + (WEAKEST * total / power + 1e-12 / power) ** 2)
+        # Two frames fit any law, and so prove none.
+        trust = is_excited / (1 + ((left / power + overall) / UNEXPLAINED) ** 2) * (tokens.shape[2] > 2)
+        factor = trust[..., None] * torch.stack([cross[..., 0] / power - 1, cross[..., 1] / power], -1)
+
+        is_last = is_earlier & (is_earlier.cumsum(1) == is_earlier.sum(1, keepdim=True))
+        previous = torch.einsum("te,re...->rt...", is_last.to(tokens), tokens)
+        shown = is_last.any(1).to(tokens)[:, None, None, None].expand(len(tokens), -1, tokens.shape[2] - 1, kind.cell_count, 1)
+        explained = ((trust * power).flatten(2).sum(2) / power.flatten(2).sum(2)).to(tokens)[..., None, None, None] * shown
+        parts = previous[:, :, :-1], CHANGE_GAIN * previous.diff(dim=2), BEND_GAIN * previous.diff(2, dim=2), shown, explained
+        aligned = torch.cat([F.pad(part, (0, 0, 0, 0, 0, frames - part.shape[2])) for part in parts], -1)
+        return cls(aligned, trust.float(), factor.float())
+
+    def map(self, change: Any) -> "Precedent":
+        return Precedent(*(change(part) for part in vars(self).values()))
+
+    def with_law_only_for(self, kept: Bool[Tensor, "row trajectory"]) -> "Precedent":
+        def masked(part: Tensor) -> Tensor:
+            return part * kept.view(*kept.shape, *[1] * (part.ndim - 2))
+
+        aligned = torch.cat([self.aligned[..., :-1], masked(self.aligned[..., -1:])], -1)
+        return Precedent(aligned, masked(self.trust), masked(self.factor))
+
+    def step(self, current: Tokens, change: Tokens, kind: FrameTokens) -> Tokens:
+        """The next frame: by the law in the modes that are trusted, and by `change` in the others."""
+        axes, frames = _axes(kind), to_standard(torch.stack([current, change]), kind)
+        now, changed = torch.fft.rfftn(frames, dim=axes)
+        trust, factor = self.trust, torch.view_as_complex(self.factor)
+        if now.ndim > trust.ndim:  # several times at once
+            trust, factor = trust.unsqueeze(axes[0] - 2), factor.unsqueeze(axes[0] - 2)
+        # A linear law starts no mode that is not there, so neither may the network.
+        power = torch.view_as_real(now).square().sum(-1)
+        is_empty = 1 / (1 + power / (EMPTY * power.sum(axes, keepdim=True) + 1e-12))
+        trust = trust + (1 - trust) * trust.amax(axes, keepdim=True) * is_empty
+        mended = torch.fft.irfftn(factor * now - trust * changed, frames.shape[axes[0] :], dim=axes)
+        return current + change + from_standard(mended, kind)
