@@ -1,7 +1,7 @@
 """Time the spectral solvers beside exponax at equal accuracy. It needs `pip install exponax`.
 
-The truth is our solver in float64 with four times the steps. exponax gets the fewest steps, at the better of its orders 2
-and 4, that are as accurate as our recipe. Its compilation is not counted.
+The truth is our solver in float64 with four times the steps. exponax gets the fewest steps, at the better of its orders
+2 and 4, that are as accurate as our recipe. Its compilation is not counted.
 """
 
 import math

@@ -51,9 +51,8 @@ def main() -> None:
                 _, status, usage = os.wait4(process.pid, 0)
                 if status:
                     sys.exit(f"Sharding {path.name} failed.")
-                print(
-                    f"{gigabytes:g} GB of .{suffix}: {time.perf_counter() - began:.0f} s, {usage.ru_maxrss / 1e6:.2f} GB resident at most"
-                )
+                seconds, most = time.perf_counter() - began, usage.ru_maxrss / 1e6
+                print(f"{gigabytes:g} GB of .{suffix}: {seconds:.0f} s, {most:.2f} GB resident at most")
 
 
 if __name__ == "__main__":

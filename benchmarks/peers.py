@@ -95,7 +95,7 @@ def fno_on_steady_grids(splits: Splits, seconds: float, **options: float) -> dic
 
 
 def pointwise_mlp(train: Dataset, seconds: float) -> Callable[[Tensor, Tensor], Tensor]:
-    """AirfRANS' baseline: each point's fields from its own position and given fields. Half of a batch is wall points."""
+    """AirfRANS' baseline: each point's fields from its own position and given fields. Half a batch is on the wall."""
     rows = torch.cat([torch.from_numpy(np.hstack([case.points, case.values[0].T])).float() for case in train]).to(
         DEVICE
     )

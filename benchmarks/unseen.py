@@ -1,4 +1,4 @@
-"""A foundation model on data that it was not trained on: other grids and amplitudes, and the solutions of the PINN paper."""
+"""A foundation model on other grids and amplitudes than it was trained on, and on the solutions of the PINN paper."""
 
 import argparse
 from pathlib import Path

@@ -9,8 +9,8 @@ by_size:
   smoke:
     head: {width: 16}
   cpu:
-    tokenizer: {code_size: 16, train: {steps: 2000}}
-    train: {steps: 8000}
+    tokenizer: {code_size: 16, train: {steps: 600}}
+    train: {steps: 4000}
     evaluation: {sweep: false}
   base:
     head: {width: 256}

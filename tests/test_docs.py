@@ -40,4 +40,6 @@ def test_examples(trained, tmp_path, monkeypatch, page, product, request):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    assert [link for link in re.findall(r"\]\(([^):#]+)[)#]", page.read_text()) if not (page.parent / link).exists()] == []
+    assert [
+        link for link in re.findall(r"\]\(([^):#]+)[)#]", page.read_text()) if not (page.parent / link).exists()
+    ] == []

@@ -3,16 +3,19 @@
 import numpy as np
 import pytest
 import torch
-from helpers import drifting_waves, error, evaluation, metrics, pdeherd, refusal, smoke, snapshot, weights
+from helpers import drifting_waves, error, evaluation, metrics, pdeherd, randomised, refusal, smoke, snapshot, weights
 from hypothesis import given
 from hypothesis import strategies as st
 
 import pdeherd as library
+from pdeherd.backbone.objectives import new_backbone
 from pdeherd.data.interleaving import CYCLE, Interleaving
 from pdeherd.data.symmetry import random_view
-from pdeherd.settings import TokenizerShape
-from pdeherd.tokenizers.base import FrameFormat
-from pdeherd.tokenizers.modal import ModalTokenizer
+from pdeherd.inference.decoder import Decoder
+from pdeherd.inference.session import PromptShape, Session
+from pdeherd.settings import ModelSettings, TokenizerShape
+from pdeherd.tokenizers.base import FrameFormat, FrameTokens
+from pdeherd.tokenizers.modal import ModalTokenizer, from_standard
 
 pytestmark = pytest.mark.xdist_group("trained")
 MODAL = ModalTokenizer(FrameFormat(("u",), (256,), True), TokenizerShape(kind="modal", code_size=128))
@@ -59,6 +62,40 @@ def test_any_grid_and_channels_even_constant_ones(trained):
         assert np.abs(out.samples - frames[0]).max() <= 20 * frames.std() + 0.1 * frames.any() + 1e-30
     with pytest.raises(library.PdeherdError, match="trained on 1 and 2"):
         model.forecast(waves(4, 4, 4)[:1])
+
+
+@pytest.mark.parametrize("examples", [1, 2])
+def test_a_linear_law_is_read_from_the_examples_whatever_the_weights(trained, examples):
+    model, rng = library.load(trained("foundation")), np.random.default_rng(0)
+    modes = np.arange(33)
+    starts = (rng.normal(size=(3, 1, 1, 33)) + 1j * rng.normal(size=(3, 1, 1, 33))) * (modes < 9)
+    frames = np.fft.irfft(starts * np.exp((0.3j * modes - 2e-3 * modes**2) * np.arange(10)[:, None, None]))
+    assert error(model.forecast(frames[0, :1], frames[1 : 1 + examples]).mean, frames[0, 1:]) < 1e-3
+    forced = frames + np.sin(np.arange(64) * np.pi / 16) * np.arange(10)[:, None, None] / 20
+    reader = model.backbone.on(kind := model.tokenizer.on((1, 64), "").tokens)
+    assert reader.after(from_standard(torch.tensor(forced[None, :1]).float(), kind), 10).precedent.trust.max() < 0.01
+
+
+def test_training_reads_what_decoding_does_and_nothing_of_later_frames_or_other_sequences():
+    torch.manual_seed(0)
+    kind = FrameTokens((4,), True, 8, None, 2)
+    backbone = randomised(new_backbone(ModelSettings(width=32, depth=2, heads=2), kind, 999)).eval()
+    tokens, row = torch.randn(1, 4, 4, 8, 8), backbone.row(((4,), (4, 4, 4)), 0, 1, torch.float32)
+    tokens[:, 1:3] = tokens[:, 1:3, :1] * 0.9 ** torch.arange(4)[:, None, None]  # a linear law, to be trusted
+
+    def central(tokens):
+        reader = backbone.within(tokens, row)
+        hidden = reader.read(tokens, row)[:, row.layout.content].view(1, 4, 4, 8, -1)
+        return reader._central(hidden, tokens)[0, 3]
+
+    other = tokens.clone()
+    other[:, 0], other[:, 3, 2:] = 5, 7
+    torch.testing.assert_close(central(other)[:2], central(tokens)[:2])
+    for examples in (tokens[:, 1:3], torch.randn(1, 2, 4, 8, 8)):
+        session = Session(backbone, Decoder(backbone, torch.float32), PromptShape(1, 2, 2, 4, 1, 3), compile=False)
+        drawn = session.run(examples, tokens[:, 3, :1], torch.zeros(session.noise.shape), torch.zeros(2))[0, 1]
+        tokens[:, 1:3], tokens[0, 3, 1:] = examples, drawn
+        torch.testing.assert_close(central(tokens)[:3], drawn, atol=1e-3, rtol=1e-3)
 
 
 def test_evaluation_is_by_dataset_with_equations_held_out(trained, tmp_path):

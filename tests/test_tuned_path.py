@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import metrics, pdeherd
+from helpers import SMOKE, evaluation, finish, metrics, pdeherd, start_ranks
 
 import pdeherd as library
 
@@ -22,3 +22,41 @@ def test_tuned_training_and_forecasts_equal_plain_ones(tmp_path, recipe):
         frames = np.sin(np.arange(256) / 40 + seed + np.arange(10)[:, None, None] / 5)
         ours, reference = (model.forecast(frames[:1], frames[None], 2, 2, seed).samples for model in (here, on_cpu))
         assert np.linalg.norm(ours - reference) < 0.02 * np.linalg.norm(reference)
+
+
+GPU_ONLY = [
+    "foundation",
+    "zebra_unet",
+    "coral_dynamics",
+    "aroma_dynamics",
+    "aroma_herd",
+    "ipot_steady",
+    "coral_geometry",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["timeflow", *(pytest.param(recipe, marks=needs_gpu) for recipe in GPU_ONLY)])
+def test_tuned_mixtures_and_heads_equal_plain_ones_on_the_cpu(tmp_path, trained, monkeypatch, recipe):
+    backbone = [f"backbone={trained('herd_1d')}"] * (recipe == "zebra_unet")
+    for tuned in (True, False):
+        exact = [
+            f"{stage}train.{key}" for stage in ("", "tokenizer.") for key in ("precision=fp32", f"compile={tuned}")
+        ]
+        monkeypatch.setenv("PDEHERD_CACHE", str(tmp_path / f"cache-{tuned}"))
+        job = [
+            "-m",
+            "pdeherd",
+            "finetune",
+            *SMOKE,
+            f"recipe={recipe}",
+            *backbone,
+            *exact,
+            f"output={tmp_path / str(tuned)}",
+        ]
+        finish(start_ranks(1, *job, environment={} if tuned else {"CUDA_VISIBLE_DEVICES": ""}), seconds=400)
+    fast, plain = ([record["loss"] for record in metrics(tmp_path / name)] for name in ("True", "False"))
+    assert fast == pytest.approx(plain, rel=2e-2, abs=1e-3)
+    assert evaluation(tmp_path / "True")["relative_l2"] == pytest.approx(
+        evaluation(tmp_path / "False")["relative_l2"], rel=0.03
+    )

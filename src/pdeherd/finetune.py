@@ -1,7 +1,6 @@
 """The run of a head, alone or attached to a backbone."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -12,7 +11,7 @@ from pdeherd.evaluation import measuring
 from pdeherd.evaluation.report import Report
 from pdeherd.files import checksum, fingerprint
 from pdeherd.heads.attachment import Attachment
-from pdeherd.heads.head import Blueprint
+from pdeherd.heads.head import Blueprint, Head
 from pdeherd.heads.kinds import head_class
 from pdeherd.heads.task import HeadTask
 from pdeherd.inference import storage
@@ -72,30 +71,29 @@ class HeadRun(Run):
             add_lora(attachment.backbone, finetune.lora_rank)
         return attachment
 
-    def _task(self) -> HeadTask:
+    def _parts(self) -> tuple[Head, Attachment | None]:
         settings = self.settings
         torch.manual_seed(settings.seed)
         attachment = self._attachment(self.pretrained) if self.pretrained else None
         frame, window = FrameFormat.of(self.datasets["train"]), min(settings.data.window, self.shortest)
         condition = attachment.backbone.settings.width if attachment else 1
         blueprint = Blueprint(settings.head, frame, settings.tokenizer.shape, window, condition)
-        tokenizer: Any = self.tokenizer_folder and load_tokenizer(self.tokenizer_folder)
-        return HeadTask(self.kind(blueprint, tokenizer), attachment, self.datasets, settings, self.world.device)
+        return self.kind(blueprint, self.tokenizer_folder and load_tokenizer(self.tokenizer_folder)), attachment
 
     def untrained(self) -> HeadTask:
-        task = self._task()
-        model = storage.head_model(task.head, task.attachment, self.settings.train.precision)
+        settings, parts = self.settings, self._parts()
+        model = storage.head_model(*parts, settings.train.precision)
         for split in ("validation", "test"):
-            measuring.per_case(model, self.settings, self.splits, self.world).cases(split, 1)
-        return task.train()
+            measuring.per_case(model, settings, self.splits, self.world).cases(split, 1)
+        return HeadTask(*parts, self.datasets, settings, self.world.device).train()
 
     def model(self, weights: Weights, device: torch.device) -> storage.Model:
-        task = self._task()
-        task.load_state_dict(weights)
-        if task.attachment:
-            merge_lora(task.attachment.backbone)
-        task.to(device)
-        return storage.head_model(task.head, task.attachment, self.settings.train.precision)
+        head, attachment = self._parts()
+        model = storage.head_model(head.to(device), attachment and attachment.to(device), self.settings.train.precision)
+        model.network.load_state_dict(weights)
+        if attachment:
+            merge_lora(attachment.backbone)
+        return model
 
     def calibrate_and_measure(self, model: storage.Model) -> Report:
         measuring.calibrate(model, self.settings, [self.splits], self.world)

@@ -12,8 +12,8 @@ from jaxtyping import Float, Int
 
 from pdeherd.aero.case import FIELDS, INPUTS, total_coefficients
 from pdeherd.aero.forces import coefficients, inlet_velocity, outward_normals, pressure_force
-from pdeherd.data.clouds import points_of
 from pdeherd.data.dataset import Dataset, Trajectory
+from pdeherd.data.points import points_of
 from pdeherd.data.vtk_files import point_array, read_vtk
 from pdeherd.errors import PdeherdError, unknown
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from pdeherd.aero.case import FIELDS, wall_count
 from pdeherd.aero.forces import AlongWall, Wall, outward_normals
-from pdeherd.data.clouds import points_of
 from pdeherd.data.dataset import Dataset, Trajectory
+from pdeherd.data.points import points_of
 from pdeherd.errors import PdeherdError
 
 Coordinates = Float[Tensor, "*lead point 5"]

@@ -5,8 +5,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pdeherd.aero.forces import coefficients, pressure_force, viscous_force
-from pdeherd.data.clouds import points_of
 from pdeherd.data.dataset import Trajectory
+from pdeherd.data.points import points_of
 
 # Normals point outwards, and are zero off the wall. p is pressure over density.
 FIELDS, INPUTS = ("inlet_vx", "inlet_vy", "distance", "nx", "ny", "vx", "vy", "p", "nut"), 5

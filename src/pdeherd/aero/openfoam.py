@@ -102,7 +102,7 @@ def _is_settled(history: list[tuple[float, float]]) -> bool:
 
 
 def _run(case: Path, environment: dict[str, str]) -> tuple[list[tuple[float, float]], bool]:
-    """Drag and lift at each iteration, and whether it blew up. Once they have settled, a signal has it write and stop."""
+    """Drag and lift at each iteration, and whether it blew up. When they settle, a signal has it write and stop."""
     history: list[tuple[float, float]] = []
     is_settled, last_lines, drag = False, list[str](), 0.0
     options: dict[str, Any] = {"cwd": case, "env": environment | {"PWD": str(case)}, "text": True}

@@ -60,7 +60,9 @@ class Foundation(NextFrame):
         count = examples.shape[1]
         examples = examples if count else examples.new_zeros(len(examples), 1, 2, *examples.shape[3:])
         is_earlier = torch.arange(examples.shape[1], device=examples.device)[None] < count
-        return self._with(precedent=Precedent.of(examples, self.tokens, is_earlier, frames).map(lambda part: part[:, 0]))
+        return self._with(
+            precedent=Precedent.of(examples, self.tokens, is_earlier, frames).map(lambda part: part[:, 0])
+        )
 
     def follow(self, other: Self, draws: int) -> None:
         for own, theirs in zip(vars(self.precedent).values(), vars(other.precedent).values(), strict=True):
@@ -79,20 +81,26 @@ class Foundation(NextFrame):
         vectors, channels = self._vectors(units, index), self.tokens.channels or 1
         lead, by_channel = vectors[0].shape[:-1], vectors[0].unflatten(-2, (channels, -1))
         other_channels = ((by_channel.sum(-3, keepdim=True) - by_channel) / max(1, channels - 1)).flatten(-3, -2)
-        flags = [flag.expand(*lead, -1) for flag in (4.0 * (index == 0)[:, None, None], _flags(self.tokens, units.device))]
+        flags = [
+            flag.expand(*lead, -1) for flag in (4.0 * (index == 0)[:, None, None], _flags(self.tokens, units.device))
+        ]
         inputs = torch.cat([*flags, self.precedent.aligned.index_select(-3, index), other_channels, *vectors], -1)
         return F.linear(inputs, self.lift.weight[:, : inputs.shape[-1]], self.lift.bias)
 
     def noise_shape(self, trajectories: int, window: int) -> tuple[int, ...]:
         return trajectories, window, self.noise_per_unit
 
-    def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
+    def within(self, tokens: Trajectories, row: Row) -> Self:
+        """The same weights, for packed rows in which each trajectory follows the earlier ones of its sequence."""
         starts = row.layout.content.view(tokens.shape[1], -1)[:, 0]
         is_earlier = (row.layout.first_visible[starts, None] <= starts) & (starts < starts[:, None])
-        found = Precedent.of(tokens, self.tokens, is_earlier, tokens.shape[2])
+        return self._with(precedent=Precedent.of(tokens, self.tokens, is_earlier, tokens.shape[2]))
+
+    def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
+        reader = self.within(tokens, row)
         # Noisy data fit no law exactly, so the network must stay able to do without one.
-        precedent = found.with_law_only_for(noise[:, :, 0, 0] < UNAIDED_BEYOND)
-        return NextFrame.loss(self._with(precedent=precedent), tokens, present, noise[:, :, 1:], row)
+        reader.precedent = reader.precedent.with_law_only_for(noise[:, :, 0, 0] < UNAIDED_BEYOND)
+        return NextFrame.loss(reader, tokens, present, noise[:, :, 1:], row)
 
     def _central(self, hidden: Float[Tensor, "*lead cell width"], current: Frame) -> Frame:
         return self.precedent.step(current, CHANGE_SCALE * self.mode_gain * self.head(hidden), self.tokens)

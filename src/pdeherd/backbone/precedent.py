@@ -15,7 +15,7 @@ from torch import Tensor
 from pdeherd.tokenizers.base import FrameTokens, Tokens
 from pdeherd.tokenizers.modal import from_standard, to_standard
 
-# As shares of a mode's power. A law is trusted if it leaves less unexplained, and the mode is stronger than this in all.
+# Shares of the power. A mode's law is trusted if it leaves less unexplained, and if the mode is not weaker.
 UNEXPLAINED, WEAKEST = 1e-5, 1e-6
 EMPTY = 1e-4  # of a frame's power
 ALIGNED_VECTORS, ALIGNED_FLAGS = 3, 2
@@ -44,7 +44,9 @@ class Precedent:
         axes, pool = _axes(kind), is_earlier.double()
         spectra = torch.fft.rfftn(to_standard(tokens, kind), dim=axes).to(torch.complex128)
         before, after = spectra[:, :, :-1], spectra[:, :, 1:]
-        products = torch.view_as_real(torch.stack([before.conj() * before, after.conj() * after, before.conj() * after]))
+        products = torch.view_as_real(
+            torch.stack([before.conj() * before, after.conj() * after, before.conj() * after])
+        )
         power, later, cross = torch.einsum("te,pre...->prt...", pool, products.sum(3))
         power, later = power[..., 0] + 1e-30, later[..., 0]
         left, total = later - cross.square().sum(-1) / power, power.sum(axes, keepdim=True)
@@ -56,9 +58,21 @@ class Precedent:
 
         is_last = is_earlier & (is_earlier.cumsum(1) == is_earlier.sum(1, keepdim=True))
         previous = torch.einsum("te,re...->rt...", is_last.to(tokens), tokens)
-        shown = is_last.any(1).to(tokens)[:, None, None, None].expand(len(tokens), -1, tokens.shape[2] - 1, kind.cell_count, 1)
-        explained = ((trust * power).flatten(2).sum(2) / power.flatten(2).sum(2)).to(tokens)[..., None, None, None] * shown
-        parts = previous[:, :, :-1], CHANGE_GAIN * previous.diff(dim=2), BEND_GAIN * previous.diff(2, dim=2), shown, explained
+        shown = (
+            is_last.any(1)
+            .to(tokens)[:, None, None, None]
+            .expand(len(tokens), -1, tokens.shape[2] - 1, kind.cell_count, 1)
+        )
+        explained = ((trust * power).flatten(2).sum(2) / power.flatten(2).sum(2)).to(tokens)[
+            ..., None, None, None
+        ] * shown
+        parts = (
+            previous[:, :, :-1],
+            CHANGE_GAIN * previous.diff(dim=2),
+            BEND_GAIN * previous.diff(2, dim=2),
+            shown,
+            explained,
+        )
         aligned = torch.cat([F.pad(part, (0, 0, 0, 0, 0, frames - part.shape[2])) for part in parts], -1)
         return cls(aligned, trust.float(), factor.float())
 

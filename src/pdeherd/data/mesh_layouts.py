@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from pdeherd.data.clouds import grid_points
 from pdeherd.data.containers import Arrays, open_arrays, whole
 from pdeherd.data.dataset import SERIES, Dataset, Points, Values
 from pdeherd.data.layouts import text
+from pdeherd.data.points import grid_points
 from pdeherd.data.reading import natural_order
 from pdeherd.errors import PdeherdError, extra, unknown
 from pdeherd.settings import FileSettings

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from pdeherd.data.axes import infer_axes, parse_axes
-from pdeherd.data.clouds import as_points
 from pdeherd.data.containers import SUFFIXES, Arrays, is_zarr, open_arrays, whole
 from pdeherd.data.dataset import Dataset, Points, concatenate
 from pdeherd.data.layouts import LAYOUTS, text
 from pdeherd.data.mesh_layouts import IN_ONE_FILE, geo_fno, mesh_graph_nets
+from pdeherd.data.points import as_points
 from pdeherd.data.reading import Field, Reading, assemble, labels_of, natural_order
 from pdeherd.data.series import TABLE_SUFFIXES, read_table
 from pdeherd.data.vtk_files import VTK_SUFFIXES, read_series, vtk_sources

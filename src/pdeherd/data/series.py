@@ -1,5 +1,6 @@
 """Tables of time series: a column of times, and a column for each sensor with blanks where it gave nothing."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ def read_table(path: Path, settings: FileSettings) -> Dataset:
     try:
         table = pandas.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", skipinitialspace=True)
         table = table.dropna(how="all").dropna(how="all", axis=1).rename(columns=str.strip)
+        if re.match(r"[-+.]?\d", table.columns[0]):
+            raise PdeherdError(f"{path} starts with {table.columns[0]}, and not with a header. Name its columns.")
         clock = table.pop(table.columns[0])
         if not pandas.api.types.is_numeric_dtype(clock):
             clock = (
@@ -33,7 +36,7 @@ def read_table(path: Path, settings: FileSettings) -> Dataset:
     except Exception as error:  # pandas and csv share no class of error
         raise PdeherdError(
             f"Cannot read {path}: {str(error).splitlines()[0]}. It needs UTF-8, a header, a first column of numbers "
-            "or ISO dates, and numbers with a decimal point."
+            "or ISO dates, and numbers with a decimal point. data.key picks columns."
         ) from error
     if not np.isfinite(times).all() or np.isinf(sensors).any():
         raise PdeherdError(f"{path} has a row without a time, or an infinite value. Mend or remove it.")

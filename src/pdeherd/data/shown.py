@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pdeherd.data.clouds import grid_points
 from pdeherd.data.dataset import Trajectory
+from pdeherd.data.points import grid_points
 from pdeherd.errors import PdeherdError
 
 

@@ -13,7 +13,8 @@ from pdeherd.aero.case import FIELDS, INPUTS, total_coefficients, wall_count
 from pdeherd.aero.flow import Flow
 from pdeherd.aero.plots import flow_figure, forces_figure
 from pdeherd.aero.shapes import from_outline
-from pdeherd.data.clouds import Samples, points_of
+from pdeherd.data.clouds import Samples
+from pdeherd.data.points import points_of
 from pdeherd.evaluation.cases import Cases
 from pdeherd.evaluation.metrics import finite_mean
 from pdeherd.evaluation.per_case import Case, CaseEvaluator, Frames

@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from pdeherd.data.dataset import Dataset
 from pdeherd.errors import PdeherdError
+
+VANISHED = 1e-3  # of the history's size
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,10 @@ class CaseBatch:
     examples: Float[Tensor, "case example time channel *space"]
     truth: Float[Tensor, "case time channel *space"]
     seeds: list[int]
+
+    @property
+    def has_truth(self) -> Bool[Tensor, " case"]:
+        return self.truth.flatten(1).abs().amax(1) > VANISHED * self.history.flatten(1).abs().amax(1)
 
 
 @dataclass(frozen=True)

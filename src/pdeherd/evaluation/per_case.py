@@ -11,8 +11,8 @@ from jaxtyping import Float
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from pdeherd.data.clouds import as_points, points_of
 from pdeherd.data.dataset import Dataset, Trajectory
+from pdeherd.data.points import as_points, points_of
 from pdeherd.data.splits import Splits
 from pdeherd.evaluation.cases import Cases
 from pdeherd.evaluation.metrics import calibration, calibration_sums, correlation, finite_mean, relative_l2

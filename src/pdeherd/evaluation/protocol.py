@@ -62,12 +62,12 @@ class Evaluator:
         return self.model.ensemble(batch.history, batch.examples, steps, samples, batch.seeds, self.model.sampling)
 
     def errors(self, label: str, cases: Cases) -> dict[str, Tensor]:
-        """Of the default forecast, by case. A truth of zeros has no relative error, and is left out."""
+        """Of the default forecast, by case. A truth that has vanished has no relative error, and is left out."""
         samples = 1 if self.model.sampling.centred else self.settings.samples
 
         def work(batch: CaseBatch) -> dict[str, Tensor]:
             guess, truth = self.ensemble(batch, samples).mean(1), batch.truth
-            repeated, counted = batch.history[:, -1:].expand_as(truth), truth.flatten(1).any(1)
+            repeated, counted = batch.history[:, -1:].expand_as(truth), batch.has_truth
             return {
                 "model": relative_l2(guess, truth)[counted],
                 "persistence": relative_l2(repeated, truth)[counted],
@@ -131,7 +131,7 @@ class Evaluator:
                 temperatures, truth = [0.0] + [temperature] * samples, batch.truth
                 paths = self.model.paths(batch.history, batch.examples, truth.shape[1], temperatures, batch.seeds)
                 ensembles = {True: centre(paths[:, 1:], paths[:, 0]), False: paths[:, 1:]}
-                counted = truth.flatten(1).any(1)
+                counted = batch.has_truth
                 return {
                     centred: (relative_l2(drawn.mean(1), truth)[counted], calibration_sums(drawn, truth))
                     for centred, drawn in ensembles.items()

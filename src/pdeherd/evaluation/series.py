@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from pdeherd.data.clouds import points_of
 from pdeherd.data.dataset import Trajectory
+from pdeherd.data.points import points_of
 from pdeherd.evaluation.cases import Cases
 from pdeherd.evaluation.per_case import Case, CaseEvaluator, Frames
 from pdeherd.evaluation.report import Report

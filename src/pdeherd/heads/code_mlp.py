@@ -1,6 +1,5 @@
 """CORAL's processor for steady problems: a residual MLP from the codes of what is given to those of what is sought."""
 
-from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
@@ -8,9 +7,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from pdeherd.data.clouds import Cloud, draw_points
-from pdeherd.data.shown import Shown
 from pdeherd.errors import PdeherdError
-from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Paths, Row, root_mean_square
+from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Paths, Request, Row, root_mean_square
 from pdeherd.tokenizers.coral import CoralTokenizer
 from pdeherd.tokenizers.points import Codes, PointTokenizer
 from pdeherd.training.task import Batch, Metrics
@@ -97,14 +95,6 @@ class CodeMLP(Head):
     def loss(self, batch: Batch, condition: Condition) -> Metrics:
         return self.errors(self.solved(batch["tokens"][:, 0], condition), batch)
 
-    def paths(
-        self,
-        history: Shown,
-        queries: Float[Tensor, "point axis"],
-        steps: int,
-        condition: Condition,
-        temperatures: Sequence[float],
-        generator: torch.Generator,
-    ) -> Paths:
-        posed = self.tokenizer.posed(self.tokenizer.scaling.cloud(Cloud.of(*history.flat())))
-        return self.tokenizer.decode(self.solved(posed, condition)[None], queries)
+    def paths(self, request: Request) -> Paths:
+        posed = self.tokenizer.posed(self.tokenizer.scaling.cloud(Cloud.of(*request.history.flat())))
+        return self.tokenizer.decode(self.solved(posed, request.condition)[None], request.queries)

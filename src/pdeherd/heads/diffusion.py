@@ -1,7 +1,5 @@
 """AROMA's processor: a diffusion transformer from one frame's tokens to the next one's, or its deterministic form."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -11,8 +9,7 @@ from torch import Tensor, nn
 from pdeherd.acceleration import compile_for_training
 from pdeherd.backbone.continuous import zeroed
 from pdeherd.data.clouds import Samples
-from pdeherd.data.shown import Shown
-from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Row, root_mean_square
+from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Request, Row, root_mean_square
 from pdeherd.layers.attention import Block
 from pdeherd.tokenizers.points import Codes, PointTokenizer
 from pdeherd.training.task import Batch, Metrics
@@ -75,29 +72,24 @@ class Diffusion(Head):
         velocity = self._velocity(current, signal * change + blur * noise, level, condition)
         return {"loss": root_mean_square(velocity - (signal * noise - blur * change), 1).mean()}
 
-    def paths(
-        self,
-        history: Shown,
-        queries: Float[Tensor, "point axis"],
-        steps: int,
-        condition: Condition,
-        temperatures: Sequence[float],
-        generator: torch.Generator,
-    ) -> Paths:
-        start = self.tokenize(history.during(slice(-1, None)))[:1]
-        frames, heat = [start.expand(len(temperatures), -1, -1)], start.new_tensor(temperatures)[:, None, None]
-        condition = condition.expand(len(heat), -1)
-        for _ in range(steps):
+    def paths(self, request: Request) -> Paths:
+        start = self.tokenize(request.history.during(slice(-1, None)))[:1]
+        frames, heat = (
+            [start.expand(len(request.temperatures), -1, -1)],
+            start.new_tensor(request.temperatures)[:, None, None],
+        )
+        condition = request.condition.expand(len(heat), -1)
+        for _ in range(request.steps):
             change = torch.zeros_like(frames[-1])
             for level, share in enumerate(self.noise_share):
-                noise = heat * torch.randn(change.shape, generator=generator).to(change)
+                noise = heat * torch.randn(change.shape, generator=request.generator).to(change)
                 noisy = (1 - share).sqrt() * change + share.sqrt() * noise
                 levels = torch.full((len(heat),), level, device=heat.device)
                 refined = (1 - share).sqrt() * noisy - share.sqrt() * self._velocity(
                     frames[-1], noisy, levels, condition
                 )
                 change = torch.where((heat > 0) | (level == 0), refined, change)  # the central path is the mean
-                if not any(temperatures):
+                if not any(request.temperatures):
                     break
             frames.append(frames[-1] + self.change_size * change)
-        return self.tokenizer.decode(torch.stack(frames[1:], 1), queries)
+        return self.tokenizer.decode(torch.stack(frames[1:], 1), request.queries)

@@ -20,7 +20,7 @@ from pdeherd.tokenizers.points import PointTokenizer
 from pdeherd.training.task import Batch, Metrics
 
 Condition = Float[Tensor, "row condition"]
-Paths = Float[Tensor, "path step channel *space"]
+Paths = Float[Tensor, "path step channel point"]
 Row = dict[str, np.ndarray | Tensor]
 
 
@@ -63,6 +63,18 @@ class Episode:
     rng: np.random.Generator
 
 
+@dataclass(frozen=True)
+class Request:
+    """A forecast that is asked for: one path at each temperature. Only a stochastic head gets more than one."""
+
+    history: Shown
+    queries: Float[Tensor, "point axis"]
+    steps: int
+    condition: Condition
+    temperatures: Sequence[float]
+    generator: torch.Generator
+
+
 class Head(nn.Module, ABC):
     is_stochastic = False
     takes_steady: ClassVar[bool] = True
@@ -93,16 +105,8 @@ class Head(nn.Module, ABC):
     def loss(self, batch: Batch, condition: Condition) -> Metrics: ...
 
     @abstractmethod
-    def paths(
-        self,
-        history: Shown,
-        queries: Float[Tensor, "point axis"],
-        steps: int,
-        condition: Condition,
-        temperatures: Sequence[float],
-        generator: torch.Generator,
-    ) -> Paths:
-        """The sought channels in the user's units. Only a stochastic head is asked for more than one path."""
+    def paths(self, request: Request) -> Paths:
+        """The sought channels in the user's units."""
 
 
 def root_mean_square(miss: Float[Tensor, "*lead_and_rest"], lead: int) -> Float[Tensor, "*lead"]:

@@ -1,6 +1,5 @@
 """Infinity: from the codes of an airfoil's distance and normals, and the inlet velocity, to the codes of the flow."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import ClassVar
 
@@ -16,11 +15,12 @@ from pdeherd.aero.forces import Pair, Wall, coefficients, outward_normals, press
 from pdeherd.aero.shapes import from_outline
 from pdeherd.aero.training_range import WALL_POINTS, TrainingRange
 from pdeherd.console import progress
-from pdeherd.data.clouds import Cloud, Samples, draw_points, points_of
+from pdeherd.data.clouds import Cloud, Samples, draw_points
 from pdeherd.data.dataset import Trajectory
+from pdeherd.data.points import points_of
 from pdeherd.data.shown import Shown
 from pdeherd.heads.code_mlp import CodeMLP
-from pdeherd.heads.head import Blueprint, Condition, Episode, Material, Paths, Row, root_mean_square
+from pdeherd.heads.head import Blueprint, Condition, Episode, Material, Paths, Request, Row, root_mean_square
 from pdeherd.tokenizers.points import Codes, PointTokenizer
 from pdeherd.training.task import Batch, Metrics
 
@@ -158,16 +158,8 @@ class Infinity(CodeMLP):
         fields[..., :2] *= (distance.abs() > 1e-3 * self.first_height)[:, None]
         return fields, distance
 
-    def paths(
-        self,
-        history: Shown,
-        queries: Float[Tensor, "point axis"],
-        steps: int,
-        condition: Condition,
-        temperatures: Sequence[float],
-        generator: torch.Generator,
-    ) -> Paths:
-        values, points = history.flat()
-        case, inlet = Trajectory(values.numpy(), points=points.numpy()), values[:1, :2, 0].to(condition)
-        codes = self.flow_codes(self.shape_codes(outline_of(case).to(condition)), inlet, condition)
-        return self.around(codes, points[: wall_count(case)], queries, inlet)[0].mT[None]
+    def paths(self, request: Request) -> Paths:
+        values, points = request.history.flat()
+        case, inlet = Trajectory(values.numpy(), points=points.numpy()), values[:1, :2, 0].to(request.condition)
+        codes = self.flow_codes(self.shape_codes(outline_of(case).to(request.condition)), inlet, request.condition)
+        return self.around(codes, points[: wall_count(case)], request.queries, inlet)[0].mT[None]

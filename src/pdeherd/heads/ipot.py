@@ -1,15 +1,13 @@
 """IPOT: points are gathered into inducing points, which step through time and are read out at any queries."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import torch
-from jaxtyping import Float
 from torch import Tensor, nn
 
 from pdeherd.acceleration import compile_for_training
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues, Samples, draw_points
-from pdeherd.data.shown import Shown
-from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Row
+from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Request, Row
 from pdeherd.layers.attention import (
     Block,
     Gather,
@@ -95,15 +93,9 @@ class Ipot(Head):
         errors = [Cloud(points, truth, weights).misfit(guess) for truth, guess in zip(truths, guesses, strict=True)]
         return {"loss": torch.stack(errors).mean()}
 
-    def paths(
-        self,
-        history: Shown,
-        queries: Float[Tensor, "point axis"],
-        steps: int,
-        condition: Condition,
-        temperatures: Sequence[float],
-        generator: torch.Generator,
-    ) -> Paths:
-        start = self.scaling.cloud(Cloud.of(*history.during(slice(-1, None)).flat()))
-        frames = torch.stack(list(self._rollout(start, self.scaling.points(queries[None]), steps, condition)), 1)
+    def paths(self, request: Request) -> Paths:
+        start = self.scaling.cloud(Cloud.of(*request.history.during(slice(-1, None)).flat()))
+        frames = torch.stack(
+            list(self._rollout(start, self.scaling.points(request.queries[None]), request.steps, request.condition)), 1
+        )
         return self.scaling.restored(frames).mT

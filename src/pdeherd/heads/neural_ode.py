@@ -1,17 +1,14 @@
 """CORAL's processor for dynamics: a neural ODE on the codes, trained with scheduled sampling."""
 
-from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 import torch
-from jaxtyping import Float
-from torch import Tensor, nn
+from torch import nn
 
 from pdeherd.acceleration import compile_for_training
-from pdeherd.data.shown import Shown
 from pdeherd.heads.code_mlp import ConditionedMLP, Features
-from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Paths, Row, root_mean_square
+from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Paths, Request, Row, root_mean_square
 from pdeherd.tokenizers.points import PointTokenizer
 from pdeherd.training.task import Batch, Metrics
 
@@ -53,17 +50,12 @@ class NeuralODE(Head):
             )
         return {"loss": root_mean_square(torch.stack(codes[1:], 1) - truth[:, 1:], 2).mean()}
 
-    def paths(
-        self,
-        history: Shown,
-        queries: Float[Tensor, "point axis"],
-        steps: int,
-        condition: Condition,
-        temperatures: Sequence[float],
-        generator: torch.Generator,
-    ) -> Paths:
-        start, modulation = self.tokenize(history.during(slice(-1, None))), self.slope.modulation(condition)
+    def paths(self, request: Request) -> Paths:
+        start, modulation = (
+            self.tokenize(request.history.during(slice(-1, None))),
+            self.slope.modulation(request.condition),
+        )
         codes = [start.flatten(1)]
-        for _ in range(steps):
+        for _ in range(request.steps):
             codes.append(self._step(codes[-1], modulation))
-        return self.tokenizer.decode(torch.stack(codes[1:], 1).unflatten(2, start.shape[1:]), queries)
+        return self.tokenizer.decode(torch.stack(codes[1:], 1).unflatten(2, start.shape[1:]), request.queries)

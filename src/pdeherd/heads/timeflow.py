@@ -1,16 +1,14 @@
 """TimeFlow: the modulated field over time, fitted to what is known of a series and read wherever it is not."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from pdeherd.data.clouds import Cloud, Samples, draw_points, points_of
-from pdeherd.data.shown import Shown
+from pdeherd.data.clouds import Cloud, Samples, draw_points
+from pdeherd.data.points import points_of
 from pdeherd.errors import PdeherdError
-from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Row
+from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Request, Row
 from pdeherd.layers.neural_field import ModulatedField
 from pdeherd.tokenizers.points import PointTokenizer
 from pdeherd.training.task import Batch, Metrics
@@ -74,20 +72,12 @@ class TimeFlow(Head):
         size = _standardised(whole)[1].maximum(deviation)
         return {"loss": Cloud(times, (values - mean) / size, whole.weights).misfit(guess * deviation / size).mean()}
 
-    def paths(
-        self,
-        history: Shown,
-        queries: Float[Tensor, "point 1"],
-        steps: int,
-        condition: Condition,
-        temperatures: Sequence[float],
-        generator: torch.Generator,
-    ) -> Paths:
+    def paths(self, request: Request) -> Paths:
         """A long series is read through windows a quarter of a span apart, each query in the most central one."""
-        values, times = history.flat()
+        values, times = request.history.flat()
         first, order = times.min(), times[:, 0].argsort()
-        values = values[0].T[order].to(condition)
-        known, asked = (((part[:, 0] - first).to(self.span) / self.span) for part in (times[order], queries))
+        values = values[0].T[order].to(request.condition)
+        known, asked = (((part[:, 0] - first).to(self.span) / self.span) for part in (times[order], request.queries))
         if asked.min() < -0.05 or asked.max() > max(1, float(known[-1]) + 1 - LOOK_BACK) + 1e-6:
             reach = (1 - LOOK_BACK) * self.span.item()
             raise PdeherdError(f"Queries must lie between the first observation and {reach:g} after the last.")
@@ -100,6 +90,6 @@ class TimeFlow(Head):
             if inside.start == inside.stop:
                 raise PdeherdError(f"The series has a gap longer than the model's window of {self.span.item():g}.")
             cloud = Cloud.of(values[inside].T[None], (known[inside, None] - start).float())
-            guess, mean, deviation = self._filled(cloud, (asked[None, chosen, None] - start).float(), condition)
+            guess, mean, deviation = self._filled(cloud, (asked[None, chosen, None] - start).float(), request.condition)
             result[chosen] = (mean + deviation * guess)[0]
         return result.T[None, None]

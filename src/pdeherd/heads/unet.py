@@ -1,7 +1,6 @@
 """Zebra+UNet: a UNet steps from frame to frame, with biases that the backbone's embedding sets."""
 
 import math
-from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
@@ -11,9 +10,9 @@ from torch import Tensor, nn
 
 from pdeherd.acceleration import compile_for_training
 from pdeherd.backbone.continuous import CHANGE_SCALE, zeroed
-from pdeherd.data.clouds import Samples, grid_points
-from pdeherd.data.shown import Shown
-from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Row, root_mean_square
+from pdeherd.data.clouds import Samples
+from pdeherd.data.points import grid_points
+from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Request, Row, root_mean_square
 from pdeherd.layers.scaling import Scaling
 from pdeherd.tokenizers.convolution import Cells, ResidualBlock, cropped, extended, from_patches, to_patches
 from pdeherd.tokenizers.points import PointTokenizer
@@ -105,18 +104,12 @@ class UNet(Head):
         # Only the first step has to rely on the example alone, and all later ones inherit its error.
         return {"loss": (errors.sum(1) + 3 * errors[:, 0]).mean() / (frames + 2)}
 
-    def paths(
-        self,
-        history: Shown,
-        queries: Float[Tensor, "point axis"],
-        steps: int,
-        condition: Condition,
-        temperatures: Sequence[float],
-        generator: torch.Generator,
-    ) -> Paths:
-        known = len(history.values)
-        patches = list(self._patches(history.values[[max(0, known - 2), -1]]).split(1))
-        for biases in self._biases(condition, torch.arange(known - 1, known - 1 + steps, device=condition.device))[0]:
+    def paths(self, request: Request) -> Paths:
+        known = len(request.history.values)
+        patches = list(self._patches(request.history.values[[max(0, known - 2), -1]]).split(1))
+        for biases in self._biases(
+            request.condition, torch.arange(known - 1, known - 1 + request.steps, device=request.condition.device)
+        )[0]:
             patches.append(self._step(patches[-1], patches[-2], biases[None]))
         frames = cropped(from_patches(torch.cat(patches[2:]), self.patch), self.frame.grid)
         return self.scaling.restored(frames.movedim(1, -1)).movedim(-1, 1).flatten(2)[None]

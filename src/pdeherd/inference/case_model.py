@@ -68,9 +68,8 @@ class CaseModel(ABC):
         check_request(steps, samples, seed, temperature, len(fields) * len(asked))
         if is_single and steps > 1:
             raise PdeherdError(f"This model gives one solution, and not {steps} steps. Leave out steps.")
-        drawn = self._samples(known, context, asked, steps, samples, seed) if temperature != 0 else None
-        paths = drawn or self._samples(known, context, asked, steps, 1, seed)
-        result = paths[0] + (1.0 if temperature is None else temperature) * paths[1].expand(samples, -1, -1, -1)
+        central, deviations = self._samples(known, context, asked, steps, samples, seed)
+        result = central + (1.0 if temperature is None else temperature) * deviations
         on_grid = known.points is None and queries is None
         result = result.unflatten(-1, known.values.shape[2:]) if on_grid else result
         past = known.values[:, self.frame.inputs :].numpy()

@@ -12,7 +12,7 @@ from pdeherd.acceleration import product_dtype
 from pdeherd.data.shown import Shown
 from pdeherd.errors import PdeherdError
 from pdeherd.heads.attachment import Attachment, example_tokens
-from pdeherd.heads.head import Condition, Head
+from pdeherd.heads.head import Condition, Head, Request
 from pdeherd.inference.case_model import CaseModel, Paths, Queries
 from pdeherd.inference.checks import as_numbers
 from pdeherd.inference.forecast import Forecast
@@ -55,7 +55,8 @@ class HeadModel(CaseModel):
     def paths(
         self, history: Shown, context: Any, queries: Queries, steps: int, temperatures: Sequence[float], seed: int
     ) -> Paths:
-        return self.head.paths(history, queries, steps, context, temperatures, torch.Generator().manual_seed(int(seed)))
+        generator = torch.Generator().manual_seed(int(seed))
+        return self.head.paths(Request(history, queries, steps, context, temperatures, generator))
 
 
 class SeriesModel(HeadModel):

@@ -93,7 +93,9 @@ class Neighbourhood(nn.Module):
 
     def __init__(self, heads: int, axes: int) -> None:
         super().__init__()
-        self.offsets = nn.Parameter(torch.eye(axes).repeat(heads, 1)[:heads] * (1 - 2 * (torch.arange(heads)[:, None] // axes % 2)))
+        self.offsets = nn.Parameter(
+            torch.eye(axes).repeat(heads, 1)[:heads] * (1 - 2 * (torch.arange(heads)[:, None] // axes % 2))
+        )
         self.log_sharpness = nn.Parameter(torch.zeros(heads, 1, 1))
 
     def forward(self, locality: Locality) -> Float[Tensor, "head token token"]:
@@ -162,7 +164,8 @@ class Block(nn.Module):
             nn.init.zeros_(weight)
 
     def _mix(self, tokens: Latents, bias: Scores | None) -> Latents:
-        return self.output(_attend(*_split(self.query_key_value(tokens), 3 * self.heads).chunk(3, 1), bias))
+        query, key, value = _split(self.query_key_value(tokens), 3 * self.heads).chunk(3, 1)
+        return self.output(_attend(query, key, value, bias))
 
     def forward(self, tokens: Latents, condition: Condition | None = None, bias: Scores | None = None) -> Latents:
         if self.modulation is None:

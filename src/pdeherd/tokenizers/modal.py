@@ -60,7 +60,11 @@ def _modes(side: int, dims: int, count: int, device: torch.device) -> Float[Tens
             raised = raised - line @ (raised @ line)
         line = torch.cat([line, raised[:, None] / raised.norm()], 1)
     degrees = sum(grid**2 for grid in torch.meshgrid(*[torch.arange(side)] * dims, indexing="ij"))
-    return reduce(torch.kron, [line] * dims)[:, torch.as_tensor(degrees).flatten().argsort(stable=True)[:count]].float().to(device)
+    return (
+        reduce(torch.kron, [line] * dims)[:, torch.as_tensor(degrees).flatten().argsort(stable=True)[:count]]
+        .float()
+        .to(device)
+    )
 
 
 def _patch(kind: FrameTokens) -> tuple[int, ...]:

@@ -5,8 +5,9 @@ import torch
 from torch import nn
 
 from pdeherd.acceleration import product_dtype, products_in
-from pdeherd.data.clouds import Cloud, Samples, draw_points, points_of, stacked
+from pdeherd.data.clouds import Cloud, Samples, draw_points, stacked
 from pdeherd.data.dataset import Dataset
+from pdeherd.data.points import points_of
 from pdeherd.evaluation.metrics import relative_l2
 from pdeherd.settings import TokenizerSettings
 from pdeherd.tokenizers.points import PointTokenizer
