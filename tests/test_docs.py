@@ -3,9 +3,11 @@
 import re
 import shlex
 import shutil
+import subprocess
 
+import h5py
 import pytest
-from helpers import ROOT
+from helpers import BIN, ROOT, SMOKE, drifting_waves
 
 from pdeherd.cli import main
 
@@ -36,6 +38,28 @@ def test_examples(trained, tmp_path, monkeypatch, page, product, request):
             for line in code.splitlines():
                 main(shlex.split(line)[1:])
     assert (tmp_path / product).exists()
+
+
+@pytest.mark.slow
+def test_the_readme(tmp_path, monkeypatch):
+    """Its training runs at smoke size, and `make` is only asked what it would run."""
+    monkeypatch.chdir(tmp_path)
+    with h5py.File("mine.h5", "w") as file:
+        file["u"] = drifting_waves(per_environment=10)
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL):
+        if language == "python":
+            exec(code, {})
+            continue
+        for program, *words in (shlex.split(line, comments=True) for line in code.splitlines()):
+            if program == "make":
+                planned = subprocess.check_output(["make", "--dry-run", *words], cwd=ROOT, text=True)
+                program, *words = shlex.split(planned.splitlines()[-1]) if words == ["demo"] else ["make"]
+            if program.endswith("pdeherd"):
+                main([*words, *SMOKE, "train.steps=20"])
+            elif program == "accelerate":
+                subprocess.run([BIN / program, words[0], ROOT / words[1], *words[2:], *SMOKE], check=True)
+    assert (tmp_path / "forecast.png").exists()
+    assert len(list(tmp_path.glob("runs/*/report.html"))) == 6
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -16,6 +16,7 @@ shares_runs = pytest.mark.xdist_group("trained")
 LEARNING = ["train.batch=16", "train.packs=[[2]]", "evaluation.trajectories=40", "data.periodic=true"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "extra"),
     [

@@ -25,3 +25,26 @@ def test_stored_data_models_shards_and_checkpoints(stored, tmp_path, monkeypatch
         load_file(folder / "model/model.safetensors") for folder in (tmp_path / stored.name / "run", stored)
     )
     torch.testing.assert_close(resumed, expected, atol=1e-3, rtol=0)
+
+
+def forecast_of(folder):
+    """On made-up inputs that suit any model of version 2."""
+    model, rng = library.load(folder, precision="fp32"), np.random.default_rng(0)
+    if hasattr(model, "design"):
+        return model.predict("2412", 50, 3).pressure_coefficient
+    frame = model.frame
+    frames = rng.random((2, 1 if frame.inputs else 4, len(frame.fields), *(frame.grid or [20])))
+    where = {"points": rng.random((20, frame.axes))} if frame.axes else {}
+    return model.forecast(frames[0, :1], frames[1 : 1 + model.most_examples], 1, 2, **where).samples
+
+
+@pytest.mark.parametrize("stored", sorted(ROOT.glob("tests/released/2/models/*")), ids=lambda path: path.name)
+def test_stored_heads_and_foundation_models(stored):
+    np.testing.assert_allclose(forecast_of(stored), np.load(stored / "forecast.npy"), atol=1e-3, rtol=1e-3)
+
+
+def test_stored_cases_on_points_and_the_checkpoint_of_a_head(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/2/plate", tmp_path / "plate"))
+    pdeherd("finetune", recipe="resumed/config.yaml")
+    expected = load_file(ROOT / "tests/released/2/models/coral_geometry/model.safetensors")
+    torch.testing.assert_close(load_file("resumed/model/model.safetensors"), expected, atol=1e-3, rtol=0)

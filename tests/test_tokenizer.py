@@ -21,7 +21,9 @@ from pdeherd.world import World
 
 def fitted(frames, periodic=False, **settings):
     fields = tuple(f"f{index}" for index in range(frames.shape[1]))
-    dataset = Dataset("d", fields, tuple(frames.shape[2:]), periodic, np.zeros(1), np.ones(1), None)
+    dataset = Dataset(
+        "d", fields, tuple(frames.shape[2:]), periodic, np.zeros(1), np.ones(1), lambda row: frames.numpy()
+    )
     return initial_tokenizer(dataset, frames, TokenizerSettings(width=8, depth=1, **settings))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -72,12 +72,11 @@ class ShardWriter:
             for each in (self.dataset[row] for row in rows):
                 yield self.tokenizer.encode(torch.tensor(each.values), torch.tensor(each.points))[None].cpu().numpy()
             return
-        assert isinstance(self.tokenizer, GridTokenizer)
         numbers = self.views * int(self.dataset.frames.max()) * int(np.prod(self.dataset.frame_shape))
         size = max(1, NUMBERS_PER_BATCH // numbers)
         for first in range(0, len(rows), size):
             views = [self._views(row) for row in rows[first : first + size]]
-            tokens = self.tokenizer.encode(torch.cat(views, 1)).cpu()
+            tokens = cast(GridTokenizer, self.tokenizer).encode(torch.cat(views, 1)).cpu()
             for piece in tokens.split([view.shape[1] for view in views], 1):
                 yield np.ascontiguousarray(piece.numpy(), token_dtype(self.tokenizer))
 
