@@ -62,6 +62,16 @@ def design(run: Path) -> None:
             )
 
 
+def sections(run: Path, folder: Path) -> None:
+    model = pdeherd.load(run)
+    for path in sorted(folder.glob("*.dat")):
+        flow, solved = model.predict(path, SPEED, 3), aero.solve(path, SPEED, 3)
+        print(
+            f"{path.name}: lift {flow.lift:.3f} for {solved.lift:.3f}, drag {flow.drag:.4f} for {solved.drag:.4f}",
+            "(flagged)" * bool(flow.outside_training),
+        )
+
+
 def mlp(run: Path) -> None:
     splits, seconds, errors = splits_of(run), training_seconds(run), []
     train = splits["train"].cached()
@@ -80,10 +90,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
+    parser.add_argument("--sections", type=Path, help="also compare on this folder's .dat files, at 3 degrees")
     arguments = parser.parse_args()
     print(describe())
     for name in arguments.parts:
         parts[name](arguments.run)
+    if arguments.sections:
+        sections(arguments.run, arguments.sections)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The shapes and flows that a surrogate was trained on."""
 
+from functools import cached_property
+
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -7,6 +9,7 @@ from torch import Tensor, nn
 from pdeherd.aero.forces import Pair, Wall
 
 WALL_POINTS, KEPT_SHAPES = 128, 128
+FORMS, REAR_POINTS = 8, 28
 MEASURES = ("speed", "angle", "thickness", "camber")
 MARGIN = 0.03  # of each range: a finite sample never quite reaches its ends
 
@@ -57,7 +60,22 @@ class TrainingRange(nn.Module):
         ]
         if (gap := _apart(self.shapes, wall).min()) > self.reach + 1e-6:
             found.append(f"The shape is {gap:.1%} of the chord from the nearest that was trained on.")
+        if (gap := self._rear_misfit(wall)) > self._usual_rear_misfit:
+            found.append(f"The rear of the shape, which sets its lift, is {gap:.1%} of the chord off any trained form.")
         return found
+
+    @cached_property
+    def _forms(self) -> Float[Tensor, "form point"]:
+        return torch.linalg.svd(self.shapes[..., 1] - self.shapes[..., 1].mean(0), full_matrices=False).Vh[:FORMS]
+
+    @cached_property
+    def _usual_rear_misfit(self) -> float:
+        return max(1e-3, 1.5 * self._rear_misfit(self.shapes).max().item())
+
+    def _rear_misfit(self, wall: Wall) -> Float[Tensor, "*lead"]:
+        """What the principal forms of the training shapes leave unexplained of the upper side's rear."""
+        heights = wall[..., 1] - self.shapes[..., 1].mean(0)
+        return (heights - heights @ self._forms.T @ self._forms)[..., :REAR_POINTS].abs().amax(-1)
 
 
 def _apart(first: Wall, second: Wall) -> Float[Tensor, "*lead"]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
-from torch import Tensor
+from torch import Tensor, nn
 
 from pdeherd.aero.body_frame import Coordinates, coordinates, fitted_case, locate, turn_along, units
 from pdeherd.aero.case import total_coefficients, wall_count
@@ -19,7 +19,7 @@ from pdeherd.data.clouds import Cloud, Samples, draw_points
 from pdeherd.data.dataset import Trajectory
 from pdeherd.data.points import points_of
 from pdeherd.data.shown import Shown
-from pdeherd.heads.code_mlp import CodeMLP
+from pdeherd.heads.code_mlp import CodeMLP, ConditionedMLP
 from pdeherd.heads.head import Blueprint, Condition, Episode, Material, Paths, Request, Row, root_mean_square
 from pdeherd.tokenizers.points import Codes, PointTokenizer
 from pdeherd.training.task import Batch, Metrics
@@ -27,6 +27,7 @@ from pdeherd.training.task import Batch, Metrics
 Fields = Float[Tensor, "row point 4"]
 PROBE_HEIGHTS = (0.0, 0.02, 0.1)  # chords; a shape is encoded from these rings, so that it needs no mesh
 KEPT_POINTS, ENCODED_POINTS = 1 << 14, 1 << 11
+TYPICAL_DRAG, SHAPE_BLUR = 0.015, 0.2  # the blur keeps the learnt drag smooth between the training shapes
 LIFT_WEIGHT, DRAG_WEIGHT = 0.5, 0.05
 
 
@@ -49,9 +50,14 @@ class Infinity(CodeMLP):
     def __init__(self, blueprint: Blueprint, tokenizer: PointTokenizer | None) -> None:
         super().__init__(blueprint, tokenizer)
         self.range = TrainingRange()
+        sizes = self.mlp.first.in_features, 1, self.settings.width // 2, 2, blueprint.condition
+        self.log_drag = ConditionedMLP(*sizes) if self.settings.refine else None
         self.register_buffer("input_mean", torch.zeros(self.mlp.first.in_features))
         self.register_buffer("input_scale", torch.ones_like(self.input_mean))
         self.register_buffer("first_height", torch.zeros(()))
+
+    def blocks(self) -> list[nn.Module]:
+        return [*super().blocks(), *(self.log_drag.blocks() if self.log_drag else ())]
 
     def shape_codes(self, wall: Wall) -> Codes:
         heights = wall.new_tensor(PROBE_HEIGHTS)
@@ -114,7 +120,8 @@ class Infinity(CodeMLP):
     def row(self, episode: Episode) -> Row:
         fitted, own = self._prepared(episode.material, episode.row)
         drawn = draw_points(fitted, slice(1), episode.material.points, episode.rng)
-        return own | dict(zip(("points", "values", "weights"), drawn, strict=True))
+        blur = np.pad(SHAPE_BLUR * episode.rng.standard_normal(len(self.input_mean) - 2, np.float32), (0, 2))
+        return own | {"blur": blur} | dict(zip(("points", "values", "weights"), drawn, strict=True))
 
     def probes(self, wall: Wall) -> Coordinates:
         """The wall, and the points just above it."""
@@ -128,14 +135,36 @@ class Infinity(CodeMLP):
         scaling = self.tokenizer.scaling
         return scaling.restored(self.tokenizer.sought(codes, scaling.points(places))) * units(inlet)[:, None]
 
-    def at_wall(
+    def _at_wall(
         self, codes: Codes, wall: Wall, probes: Coordinates, inlet: Pair
     ) -> tuple[Float[Tensor, "row point"], Pair]:
-        """The pressure, and drag and lift. In fp32: the drag is a small difference of large pressures."""
+        """The pressure, and the force of friction. In fp32: the drag is a small difference of large pressures."""
         with torch.autocast(codes.device.type, enabled=False):
             on_wall, above = self.fields(codes, probes, inlet).chunk(2, 1)
-            force = pressure_force(wall, on_wall[..., 2]) + viscous_force(wall, above[..., :2], self.first_height)
-            return on_wall[..., 2], coefficients(force, inlet)
+            return on_wall[..., 2], viscous_force(wall, above[..., :2], self.first_height)
+
+    def _smooth_drag(
+        self, posed: Codes, inlet: Pair, condition: Condition, blur: Tensor | float = 0
+    ) -> Float[Tensor, " row"]:
+        assert self.log_drag
+        inputs = (self._inputs(posed, inlet) - self.input_mean) / self.input_scale + blur
+        with torch.autocast(posed.device.type, enabled=False):
+            return TYPICAL_DRAG * self.log_drag(inputs, self.log_drag.modulation(condition))[:, 0].exp()
+
+    def solution(self, wall: Wall, inlet: Pair, condition: Condition) -> tuple[Codes, Float[Tensor, "1 point"], Pair]:
+        """The flow's codes, the pressure on the wall, and drag and lift.
+
+        Pressures nearly cancel in the drag, which fields learn only for the very shapes they saw. So the drag is also
+        learnt by itself, and the wall's pressure gets the least correction that makes it integrate to that.
+        """
+        codes = self.flow_codes(posed := self.shape_codes(wall), inlet, condition)
+        pressure, shear = self._at_wall(codes, wall[None], self.probes(wall)[None], inlet)
+        found = coefficients(pressure_force(wall, pressure) + shear, inlet)
+        if self.log_drag:
+            facing = (outward_normals(wall) * inlet).sum(-1)[None]
+            effect = coefficients(pressure_force(wall, facing), inlet)[:, 0]
+            pressure = pressure + facing * (self._smooth_drag(posed, inlet, condition) - found[:, 0]) / effect
+        return codes, pressure, coefficients(pressure_force(wall, pressure) + shear, inlet)
 
     def loss(self, batch: Batch, condition: Condition) -> Metrics:
         inlet, truth = batch["inlet"], batch["coefficients"]
@@ -143,11 +172,15 @@ class Infinity(CodeMLP):
         metrics = self.errors(codes, batch)
         if not self.settings.refine:
             return metrics
-        pressure, found = self.at_wall(codes, batch["wall"], batch["probes"], inlet)
+        pressure, shear = self._at_wall(codes, batch["wall"], batch["probes"], inlet)
+        found = coefficients(pressure_force(batch["wall"], pressure) + shear, inlet)
+        smooth = self._smooth_drag(batch["tokens"][:, 0], inlet, condition, batch["blur"] * self.training)
         miss = (pressure / units(inlet)[:, 2:3] - batch["wall_pressure"]) / self.tokenizer.scaling.scale[-2]
         wall_error, lift_error = root_mean_square(miss, 1).mean(), (found - truth)[:, 1].abs().mean()
-        drag_error = ((found - truth)[:, 0] / truth[:, 0].clamp(min=2e-3)).abs().mean()
-        loss = metrics["loss"] + wall_error + LIFT_WEIGHT * lift_error + DRAG_WEIGHT * drag_error
+        integrated_error, drag_error = (
+            ((drag - truth[:, 0]) / truth[:, 0].clamp(min=2e-3)).abs().mean() for drag in (found[:, 0], smooth)
+        )
+        loss = metrics["loss"] + wall_error + LIFT_WEIGHT * lift_error + DRAG_WEIGHT * (integrated_error + drag_error)
         errors = {"wall_error": wall_error, "lift_error": lift_error, "drag_error": drag_error}
         return metrics | {name: error.detach() for name, error in errors.items()} | {"loss": loss}
 

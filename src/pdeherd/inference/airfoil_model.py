@@ -17,7 +17,6 @@ from pdeherd.errors import PdeherdError
 from pdeherd.heads.head import Condition
 from pdeherd.heads.infinity import Infinity
 from pdeherd.inference.head_model import HeadModel
-from pdeherd.tokenizers.points import Codes
 
 INSIDE = -1e-3  # chords; a mesh's wall may cut this far into the smooth outline
 
@@ -36,15 +35,11 @@ class AirfoilModel(HeadModel):
         condition = self.context(self.checked_examples(shown.get("examples")), shown.get("embedding"))
         return torch.tensor(section.resampled(WALL_POINTS // 2)).to(inlet), inlet, condition
 
-    def _solved(self, wall: Wall, inlet: Pair, condition: Condition) -> tuple[Codes, Float[Tensor, "1 point"], Pair]:
-        codes = self.head.flow_codes(self.head.shape_codes(wall), inlet, condition)
-        return codes, *self.head.at_wall(codes, wall[None], self.head.probes(wall)[None], inlet)
-
     @torch.no_grad()
     def predict(self, shape: Any, speed: float, angle: float, **shown: Any) -> Flow:  # type: ignore[override]
         """A model with a backbone also takes `examples` or their `embedding`."""
         wall, inlet, condition = self._posed(section := airfoil(shape), speed, angle, shown)
-        codes, pressure, forces = self._solved(wall, inlet, condition)
+        codes, pressure, forces = self.head.solution(wall, inlet, condition)
 
         @torch.no_grad()
         def fields(points: Any) -> Float[np.ndarray, "4 point"]:
@@ -70,7 +65,7 @@ class AirfoilModel(HeadModel):
             raise PdeherdError(f"thickness is a share of the chord, such as 0.12, and not {thickness}.")
 
         def lift_over_drag(wall: Wall) -> Tensor:
-            drag, lift = self._solved(wall, inlet, condition)[2][0]
+            drag, lift = self.head.solution(wall, inlet, condition)[2][0]
             return lift / drag.clamp(min=1e-3)
 
         best = optimise(wall, self.head.range.shapes, lift_over_drag, thickness, steps).cpu().double().numpy()
