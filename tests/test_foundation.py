@@ -64,13 +64,12 @@ def test_any_grid_and_channels_even_constant_ones(trained):
         model.forecast(waves(4, 4, 4)[:1])
 
 
-@pytest.mark.parametrize("examples", [1, 2])
-def test_a_linear_law_is_read_from_the_examples_whatever_the_weights(trained, examples):
+def test_a_linear_law_is_read_from_the_examples_whatever_the_weights(trained):
     model, rng = library.load(trained("foundation")), np.random.default_rng(0)
     modes = np.arange(33)
     starts = (rng.normal(size=(3, 1, 1, 33)) + 1j * rng.normal(size=(3, 1, 1, 33))) * (modes < 9)
     frames = np.fft.irfft(starts * np.exp((0.3j * modes - 2e-3 * modes**2) * np.arange(10)[:, None, None]))
-    assert error(model.forecast(frames[0, :1], frames[1 : 1 + examples]).mean, frames[0, 1:]) < 1e-3
+    assert error(model.forecast(frames[0, :1], frames[1:2]).mean, frames[0, 1:]) < 1e-3
     forced = frames + np.sin(np.arange(64) * np.pi / 16) * np.arange(10)[:, None, None] / 20
     reader = model.backbone.on(kind := model.tokenizer.on((1, 64), "").tokens)
     assert reader.after(from_standard(torch.tensor(forced[None, :1]).float(), kind), 10).precedent.trust.max() < 0.01

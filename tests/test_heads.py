@@ -18,6 +18,8 @@ SPARSE = "data=burgers", "data.observed=0.25"
 
 
 def run_of(trained, recipe):
+    if recipe == "shipped_1d":
+        return trained(recipe, f"backbone={trained('foundation_1d')}")
     if recipe in ("adapt", "zebra_unet"):
         return trained(recipe, "data=advection", f"backbone={trained('herd_1d')}")
     return trained(recipe)
@@ -178,7 +180,7 @@ def test_a_series_is_filled_in_any_units_of_value_and_from_any_origin_of_time(tr
 @pytest.mark.parametrize(
     ("recipe", "settings"),
     [
-        ("coral_dynamics", ["head.width=64"]),
+        ("coral_dynamics", ["head.width=64", "tokenizer.width=48", "tokenizer.depth=3", "tokenizer.train.steps=1200"]),
         ("aroma_dynamics", ["head.width=32", "tokenizer.width=32"]),
         ("ipot_dynamics", ["head.width=32", "train.steps=400"]),
     ],

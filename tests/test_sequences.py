@@ -21,13 +21,14 @@ from pdeherd.data.shard_writer import ShardWriter
 from pdeherd.data.shards import ShardSet
 from pdeherd.files import checksum, remove, write_versioned
 from pdeherd.stages import Stages
-from pdeherd.tokenizers.base import FrameTokens
+from pdeherd.tokenizers.base import FrameFormat, FrameTokens
 from pdeherd.tokenizers.kinds import load_tokenizer
 from pdeherd.world import World
 
 
 class Verbatim:
     tokens = FrameTokens((1,), False, 4, None)
+    frame = FrameFormat(("u",), (4,), False)
 
     def encode(self, frames):
         return frames

@@ -60,7 +60,8 @@ class Report:
         figures |= {"data": ", ".join(trained_on), "trajectories": sum(own["trajectories"] for own in each)}
         for group, reports in (("datasets", trained_on), ("held_out", held_out)):
             figures[group] = {name: report.figures for name, report in reports.items()}
-        pictures = {f"forecast of {name}": own.pictures["forecast 0"] for name, own in (trained_on | held_out).items()}
+        drawn = {name: report.pictures.get("forecast 0") for name, report in (trained_on | held_out).items()}
+        pictures = {f"forecast of {name}": picture for name, picture in drawn.items() if picture}  # on the first rank
         return cls(figures, pictures)
 
     def write(self, folder: Path, title: str, settings: dict[str, Any]) -> None:
