@@ -2,7 +2,7 @@ defaults: [{data: files}, {size: cpu}, {engine: null}, _self_]
 description: Go on training a pretrained model on other data, fully or with LoRA.
 
 finetune: {needs_backbone: true}
-train: {rate: 0.003}
+train: {rate: 0.006}
 
 by_size:
   cpu:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import pdeherd as library
 from pdeherd.backbone.objectives import new_backbone
+from pdeherd.cache import cache_folder
 from pdeherd.data.interleaving import CYCLE, Interleaving
 from pdeherd.data.symmetry import random_view
 from pdeherd.inference.decoder import Decoder
@@ -116,7 +117,9 @@ def test_files_join_a_mixture_in_3d_and_their_paths_stay_private(tmp_path):
     assert list(evaluation(tmp_path / "run")["datasets"]) == ["cubes", "lines"]
     assert library.load(tmp_path / "run").forecast(waves(7, 7, 9)[:1], steps=2).mean.shape == (2, 1, 7, 7, 9)
     assert not any(str(tmp_path).encode() in content for content in snapshot(tmp_path / "run/model").values())
+    before = set((cache_folder() / "shards").iterdir())
     pdeherd("pretrain", recipe=tmp_path / "run/config.yaml")
+    assert set((cache_folder() / "shards").iterdir()) == before
 
 
 def test_mixtures_are_checked():

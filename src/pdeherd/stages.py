@@ -27,7 +27,7 @@ from pdeherd.files import (
 )
 from pdeherd.hub import PLACEHOLDER
 from pdeherd.model_folder import model_folder
-from pdeherd.settings import PATHS, Settings, check_batch, learnt_by_tokenizer
+from pdeherd.settings import PATHS, Settings, ShardSettings, check_batch, learnt_by_tokenizer
 from pdeherd.templating import render
 from pdeherd.tokenizers.base import Tokenizer
 from pdeherd.tokenizers.fitting import fitting, modal_tokenizer, still_serves
@@ -104,7 +104,10 @@ class Stages:
             return open_source(settings.shards.source, self.world)
         tokenizer = self.tokenizer_folder
         inputs = self.splits.key, checksum(tokenizer / "weights.safetensors"), settings.data.symmetries, settings.seed
-        key = fingerprint(FORMAT_VERSIONS["shards"], inputs, settings.shards.model_dump())
+        # As the default is written, so that a run's config.yaml finds the shards that its command made.
+        is_default = settings.shards.megabytes == (default := ShardSettings().megabytes)
+        layout = settings.shards.model_dump() | ({"megabytes": default} if is_default else {})
+        key = fingerprint(FORMAT_VERSIONS["shards"], inputs, layout)
         folder = cache_folder() / "shards" / key
 
         def is_built() -> bool:

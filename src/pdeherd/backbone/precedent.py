@@ -50,7 +50,8 @@ class Precedent:
         power, later, cross = torch.einsum("te,pre...->prt...", pool, products.sum(3))
         power, later = power[..., 0] + 1e-30, later[..., 0]
         left, total = later - cross.square().sum(-1) / power, power.sum(axes, keepdim=True)
-        overall = left.sum(axes, keepdim=True) / total
+        # The mean is left out: with the prompt's offset removed, even a linear law is not linear in it.
+        overall = left.flatten(axes[0])[..., 1:].sum(-1).view(total.shape) / total
         is_excited = 1 / (1 + (WEAKEST * total / power + 1e-12 / power) ** 2)
         # Two frames fit any law, and so prove none.
         trust = is_excited / (1 + ((left / power + overall) / UNEXPLAINED) ** 2) * (tokens.shape[2] > 2)

@@ -21,6 +21,8 @@ from pdeherd.training.task import Batch, Metrics, Split, Task
 
 
 class HeadTask(Task):
+    highest_zero_stage = 2
+
     def __init__(
         self,
         head: Head,

@@ -18,6 +18,8 @@ NORMALISING_TRAJECTORIES, REPORTED_TRAJECTORIES, FRAMES_OF_EACH = 256, 32, 4
 
 
 class PointTokenizerTask(Task):
+    highest_zero_stage = 2
+
     def __init__(
         self, tokenizer: PointTokenizer, datasets: dict[Split, Dataset], settings: TokenizerSettings, seed: int
     ) -> None:

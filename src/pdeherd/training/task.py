@@ -18,6 +18,8 @@ class Task(nn.Module, ABC):
 
     # Whether a step has static shapes and never waits for the device, so that a CUDA graph can hold it.
     capturable = True
+    # ZeRO-3 finds weights by the calls of their modules, which a model that reads them directly evades.
+    highest_zero_stage = 3
     done = 0.0  # the share of the run that lies behind; the loop keeps it up
 
     @abstractmethod

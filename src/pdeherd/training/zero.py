@@ -18,7 +18,7 @@ BUCKET = 1 << 24  # numbers; DeepSpeed's default reserves 2 GB even for a small 
 class ZeroEngine(Engine):
     @property
     def stage(self) -> int:
-        return int(self.world.engine[-1])
+        return min(int(self.world.engine[-1]), self.task.highest_zero_stage)
 
     def _prepare(self) -> Any:
         deepspeed.utils.logger.setLevel(logging.ERROR)
