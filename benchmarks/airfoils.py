@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from finished import evaluation_of, splits_of, training_seconds
 from machine import describe
 from peers import pointwise_mlp
 from timing import race
@@ -19,7 +20,6 @@ from pdeherd.data.vtk_files import read_vtk
 from pdeherd.evaluation.airfoils import field_errors
 from pdeherd.evaluation.per_case import Case
 from pdeherd.tokenizers.base import channel_statistics
-from runs import evaluation_of, splits_of, training_seconds
 
 SPEED = 60
 DESIGNS = [("0012", 4), ("2415", 2), ("23012", 6)]

@@ -3,10 +3,9 @@
 import argparse
 from pathlib import Path
 
+from finished import evaluation_of, splits_of, training_seconds
 from machine import describe
 from peers import fno_on_steady_grids
-
-from runs import evaluation_of, splits_of, training_seconds
 
 # Each gets the whole time, and the best on validation data counts.
 TRIED = [{"width": 32, "rate": 5e-3, "decay": 1e-4}, {"width": 24, "rate": 1e-2, "decay": 0.1}]
