@@ -62,6 +62,8 @@ def compare(name: str) -> None:
             if relative_l2((run := peer(name, equation, substeps, order))(*few), truth).mean() <= error:
                 contenders[f"exponax of order {order}, {substeps} steps"] = lambda run=run: run(starts, parameters)
                 break
+        else:
+            print(f"{name}: exponax of order {order} is still less accurate at {substeps} steps")
     print(f"{name}, at a relative error of {error:.1e}:")
     for label, seconds in race(contenders, 2).items():
         print(f"  {label}: {rows / seconds:.1f} trajectories a second")
