@@ -52,7 +52,9 @@ def test_the_readme(tmp_path, monkeypatch):
             continue
         for program, *words in (shlex.split(line, comments=True) for line in code.splitlines()):
             if program == "make":
-                planned = subprocess.check_output(["make", "--dry-run", *words], cwd=ROOT, text=True)
+                planned = subprocess.check_output(
+                    ["make", "--dry-run", "--no-print-directory", *words], cwd=ROOT, text=True
+                )
                 program, *words = shlex.split(planned.splitlines()[-1]) if words == ["demo"] else ["make"]
             if program.endswith("pdeherd"):
                 main([*words, *SMOKE, "train.steps=20"])
