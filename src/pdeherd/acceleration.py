@@ -47,10 +47,10 @@ def compiled(function: Function, device: torch.device, **options: Any) -> Functi
     return fast
 
 
-def compile_for_training(module: torch.nn.Module, method: str, on_cpu: bool = True) -> None:
-    """Validation is brief and stays plain, which spares a second compilation."""
+def compile_for_training(module: torch.nn.Module, method: str) -> None:
+    """On a GPU only. Validation is brief and stays plain, which spares a second compilation."""
     plain, device = getattr(module, method), next(module.parameters()).device
-    if on_cpu or device.type != "cpu":
+    if device.type != "cpu":
         fast = compiled(plain, device)
         setattr(module, method, lambda *arguments: (fast if module.training else plain)(*arguments))
 

@@ -41,7 +41,8 @@ class Airfoil:
 
     @property
     def thickness(self) -> float:
-        return float(np.max(self.heights()[0] - self.heights()[1]))
+        upper, lower = self.heights()
+        return float(np.max(upper - lower))
 
     def heights(self) -> Float[np.ndarray, "2 station"]:
         """Of the two sides, at equal x."""

@@ -49,8 +49,9 @@ def _settings(folder: Path, run: Path | None, overrides: dict[str, str]) -> Sett
     trained = check(Settings, describe(folder)["recipe"])
     base = trained.model_dump()
     if run:  # a model does not say where its files were
-        base["data"] |= settings_of(run).data.model_dump(include=PATHS)
-        base["mixture"] = settings_of(run).mixture.model_dump()
+        of_run = settings_of(run)
+        base["data"] |= of_run.data.model_dump(include=PATHS)
+        base["mixture"] = of_run.mixture.model_dump()
     if {"data", "data.path", "data.test_path"} & set(overrides):
         base["mixture"] = {}
     if "data" in overrides:

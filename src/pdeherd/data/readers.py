@@ -50,10 +50,10 @@ def open_dataset(
 def files_by_split(path: Path, key: str | None = None) -> dict[str, list[Path]]:
     """A folder may name its splits in its subfolders or its files' names. Anything else is all `train`."""
     path = path.expanduser()
-    if airfoil_cases(path) or airfoil_cases(path / "Dataset"):
+    if with_cases := next(filter(airfoil_cases, (path, path / "Dataset")), None):
         from pdeherd.aero.airfrans import listed_splits
 
-        if listed := listed_splits(path if airfoil_cases(path) else path / "Dataset", key):
+        if listed := listed_splits(with_cases, key):
             return listed
     for root in (path, path / "data"):
         if (root / "train").is_dir():

@@ -47,7 +47,7 @@ class Diffusion(Head):
         return list(self.layers)
 
     def compile_blocks(self) -> None:
-        compile_for_training(self, "_velocity", on_cpu=False)
+        compile_for_training(self, "_velocity")
 
     def _velocity(self, current: Codes, noisy: Codes, level: Int[Tensor, " row"], condition: Condition) -> Codes:
         # At level 0 the noise tells nothing, and is kept from the network.

@@ -53,7 +53,7 @@ class Ipot(Head):
 
     def compile_blocks(self) -> None:
         for module, method in ((self, "_encode"), (self, "_step"), (self.decoder, "forward")):
-            compile_for_training(module, method, on_cpu=False)
+            compile_for_training(module, method)
 
     def _embedded(self, cloud: Cloud) -> Iterator[tuple[Coordinates, Tensor, Tensor, Tensor]]:
         for piece in [cloud] if self.training else cloud.pieces():

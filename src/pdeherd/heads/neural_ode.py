@@ -27,7 +27,7 @@ class NeuralODE(Head):
         return self.slope.blocks()
 
     def compile_blocks(self) -> None:
-        compile_for_training(self, "_step", on_cpu=False)
+        compile_for_training(self, "_step")
 
     def _step(self, code: Features, modulation: Features) -> Features:
         """Classical Runge-Kutta over one frame."""

@@ -58,7 +58,7 @@ class UNet(Head):
         return [*self.stages, *self.coarsen, *self.refine]
 
     def compile_blocks(self) -> None:
-        compile_for_training(self, "_step", on_cpu=False)
+        compile_for_training(self, "_step")
 
     def _patches(self, frames: Float[Tensor, "frame channel *space"]) -> Cells:
         frames = self.scaling.values(frames.movedim(1, -1)).movedim(-1, 1)

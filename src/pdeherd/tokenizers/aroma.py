@@ -48,7 +48,7 @@ class AromaTokenizer(PointTokenizer):
         return [*self.mixing, self.decoder.hidden, self.observation.feed_forward]
 
     def compile_blocks(self) -> None:
-        compile_for_training(self, "_errors", on_cpu=False)
+        compile_for_training(self, "_errors")
 
     def _embedded(self, cloud: Cloud, with_values: bool) -> Iterator[tuple[Coordinates, Tensor, Tensor, Tensor]]:
         for piece in [cloud] if self.training else cloud.pieces():
