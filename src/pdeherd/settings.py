@@ -159,6 +159,7 @@ class ModelSettings(Section):
     mlp_ratio: PositiveFloat = 3.0
     init: Literal["tuned", "stock"] = "tuned"
     components: PositiveInt = 4
+    laws: bool = False
 
     @validator(mode="after")
     def _heads_divide_the_width(self) -> "ModelSettings":
@@ -242,6 +243,8 @@ class Settings(Section):
         needed = kinds.get(self.model.objective, ["continuous", "modal", "coral", "aroma"])
         if self.tokenizer.kind not in needed:
             raise ValueError(f"model.objective={self.model.objective} needs tokenizer.kind={needed[0]}")
+        if self.model.laws and self.tokenizer.kind != "modal":
+            raise ValueError("model.laws needs a foundation recipe")
         if self.head.has_tokenizer and not self.tokenizer.takes_points:
             raise ValueError(f"head.kind={self.head.kind} needs tokenizer.kind=coral or aroma")
         if (self.mixture.datasets or self.mixture.held_out) and (self.tokenizer.kind != "modal" or self.head.kind):

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from pdeherd.backbone.continuous import CHANGE_SCALE
 from pdeherd.backbone.llama import Row, Trajectories, Units
 from pdeherd.backbone.next_frame import Frame, NextFrame
-from pdeherd.backbone.precedent import ALIGNED_FLAGS, ALIGNED_VECTORS, Precedent
+from pdeherd.backbone.precedent import ALIGNED_FLAGS, ALIGNED_VECTORS, ByRow, Precedent
 from pdeherd.backbone.prompt_scale import PromptScale
 from pdeherd.settings import ModelSettings
 from pdeherd.tokenizers.base import FrameTokens
@@ -56,17 +56,19 @@ class Foundation(NextFrame):
     def scale_of(self, prompt: Float[Tensor, "row frame cell code"]) -> PromptScale:
         return PromptScale.of(prompt, self.tokens.channels or 1)
 
+    def _told(self, examples: Trajectories, is_earlier: Bool[Tensor, "later earlier"], frames: int) -> dict[str, ByRow]:
+        """What trajectories of `frames` frames get from the examples before each, as attributes."""
+        return {"precedent": Precedent.of(examples, self.tokens, is_earlier, frames)}
+
     def after(self, examples: Trajectories, frames: int) -> Self:
         count = examples.shape[1]
         examples = examples if count else examples.new_zeros(len(examples), 1, 2, *examples.shape[3:])
         is_earlier = torch.arange(examples.shape[1], device=examples.device)[None] < count
-        return self._with(
-            precedent=Precedent.of(examples, self.tokens, is_earlier, frames).map(lambda part: part[:, 0])
-        )
+        told = self._told(examples, is_earlier, frames)
+        return self._with(**{name: record.map(lambda part: part[:, 0]) for name, record in told.items()})
 
     def follow(self, other: Self, draws: int) -> None:
-        for own, theirs in zip(vars(self.precedent).values(), vars(other.precedent).values(), strict=True):
-            own.unflatten(0, (-1, draws)).copy_(theirs[:, None])
+        self.precedent.follow(other.precedent, draws)
 
     def embed_trajectories(self, tokens: Trajectories) -> Float[Tensor, "row token width"]:
         """Unless it was told of their sequences, they form one."""
@@ -74,8 +76,7 @@ class Foundation(NextFrame):
             return super().embed_trajectories(tokens)
         order = torch.arange(tokens.shape[1], device=tokens.device)
         shown = tokens if tokens.shape[2] > 1 else tokens.expand(-1, -1, 2, -1, -1)
-        precedent = Precedent.of(shown, self.tokens, order < order[:, None], tokens.shape[2])
-        return self._with(precedent=precedent).embed_trajectories(tokens)
+        return self._with(**self._told(shown, order < order[:, None], tokens.shape[2])).embed_trajectories(tokens)
 
     def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new cell width"]:
         vectors, channels = self._vectors(units, index), self.tokens.channels or 1
@@ -84,8 +85,14 @@ class Foundation(NextFrame):
         flags = [
             flag.expand(*lead, -1) for flag in (4.0 * (index == 0)[:, None, None], _flags(self.tokens, units.device))
         ]
-        inputs = torch.cat([*flags, self.precedent.aligned.index_select(-3, index), other_channels, *vectors], -1)
+        aligned, code = self.precedent.aligned.index_select(-3, index), self.tokens.code
+        earlier, *changes, marks = aligned.split([code] * ALIGNED_VECTORS + [ALIGNED_FLAGS], -1)
+        vectors[1] = self._paced(vectors[1])
+        inputs = torch.cat([*flags, earlier, *map(self._paced, changes), marks, other_channels, *vectors], -1)
         return F.linear(inputs, self.lift.weight[:, : inputs.shape[-1]], self.lift.bias)
+
+    def _paced(self, changes: Frame) -> Frame:
+        return changes
 
     def noise_shape(self, trajectories: int, window: int) -> tuple[int, ...]:
         return trajectories, window, self.noise_per_unit
@@ -94,7 +101,7 @@ class Foundation(NextFrame):
         """The same weights, for packed rows in which each trajectory follows the earlier ones of its sequence."""
         starts = row.layout.content.view(tokens.shape[1], -1)[:, 0]
         is_earlier = (row.layout.first_visible[starts, None] <= starts) & (starts < starts[:, None])
-        return self._with(precedent=Precedent.of(tokens, self.tokens, is_earlier, tokens.shape[2]))
+        return self._with(**self._told(tokens, is_earlier, tokens.shape[2]))
 
     def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
         reader = self.within(tokens, row)
@@ -102,8 +109,11 @@ class Foundation(NextFrame):
         reader.precedent = reader.precedent.with_law_only_for(noise[:, :, 0, 0] < UNAIDED_BEYOND)
         return NextFrame.loss(reader, tokens, present, noise[:, :, 1:], row)
 
+    def _change(self, hidden: Float[Tensor, "*lead cell width"]) -> Frame:
+        return CHANGE_SCALE * self.mode_gain * self.head(hidden)
+
     def _central(self, hidden: Float[Tensor, "*lead cell width"], current: Frame) -> Frame:
-        return self.precedent.step(current, CHANGE_SCALE * self.mode_gain * self.head(hidden), self.tokens)
+        return self.precedent.step(current, self._change(hidden), self.tokens)
 
     def _patterns(self, hidden: Float[Tensor, "*lead cell width"]) -> Float[Tensor, "*lead cell pattern code"]:
         return self.mode_gain * self.spread(hidden)

@@ -100,12 +100,16 @@ class NextFrame(ContinuousBackbone):
     def _patterns(self, hidden: Float[Tensor, "*lead cell width"]) -> Patterns:
         return self.spread(hidden)
 
+    def _size(self, tokens: Trajectories) -> Float[Tensor, "row trajectory 1"]:
+        """What a trajectory's errors are relative to."""
+        return _distance(tokens).mean(-1, keepdim=True).clamp(min=0.05)
+
     def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
         hidden = self.read(tokens, row).index_select(1, row.layout.content).view(*tokens.shape[:-1], -1)[:, :, :-1]
         miss = tokens[:, :, 1:] - self._central(hidden, tokens[:, :, :-1])
         with products_in(row.dtype, hidden.device):
             patterns = self._patterns(hidden)
-        size = _distance(tokens).mean(-1, keepdim=True).clamp(min=0.05)
+        size = self._size(tokens)
         weights = present[..., None] * _step_weights(row, *miss.shape[1:3])
         error = _distance(miss) / size
         energy = _energy_score(miss.detach(), _deviation(patterns, noise)) / size

@@ -1,6 +1,7 @@
 """The objectives by name."""
 
 from pdeherd.backbone.foundation import Foundation
+from pdeherd.backbone.guided import Guided
 from pdeherd.backbone.llama import Backbone
 from pdeherd.backbone.mixture import Mixture
 from pdeherd.backbone.next_frame import NextFrame
@@ -12,4 +13,5 @@ OBJECTIVES: dict[str, type[Backbone]] = {"next_token": NextToken, "next_frame": 
 
 
 def new_backbone(settings: ModelSettings, tokens: FrameTokens, context: int) -> Backbone:
-    return (Foundation if tokens.channels else OBJECTIVES[settings.objective])(settings, tokens, context)
+    foundation = Guided if settings.laws else Foundation
+    return (foundation if tokens.channels else OBJECTIVES[settings.objective])(settings, tokens, context)

@@ -4,8 +4,9 @@ Two things: the previous trajectory at the same time and place, which shares any
 linear law that is the same everywhere, that law itself, fitted by least squares to each Fourier mode.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -26,8 +27,24 @@ def _axes(kind: FrameTokens) -> tuple[int, ...]:
     return tuple(range(-len(kind.cells), 0))
 
 
+def last_of(is_earlier: Bool[Tensor, "trajectory earlier"]) -> Bool[Tensor, "trajectory earlier"]:
+    return is_earlier & (is_earlier.cumsum(1) == is_earlier.sum(1, keepdim=True))
+
+
+class ByRow:
+    """A record of tensors that share their leading axes."""
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        return type(self)(*(change(part) for part in vars(self).values()))
+
+    def follow(self, other: Self, draws: int) -> None:
+        """Take over its values in place, with each of its rows for `draws` rows."""
+        for own, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
+            own.unflatten(0, (-1, draws)).copy_(theirs[:, None])
+
+
 @dataclass(frozen=True)
-class Precedent:
+class Precedent(ByRow):
     aligned: Float[Tensor, "*lead time cell feature"]
     trust: Float[Tensor, "*lead channel_modes"]
     factor: Float[Tensor, "*lead channel_modes 2"]  # complex: a mode's change in a step, over the mode
@@ -57,7 +74,7 @@ class Precedent:
         trust = is_excited / (1 + ((left / power + overall) / UNEXPLAINED) ** 2) * (tokens.shape[2] > 2)
         factor = trust[..., None] * torch.stack([cross[..., 0] / power - 1, cross[..., 1] / power], -1)
 
-        is_last = is_earlier & (is_earlier.cumsum(1) == is_earlier.sum(1, keepdim=True))
+        is_last = last_of(is_earlier)
         previous = torch.einsum("te,re...->rt...", is_last.to(tokens), tokens)
         shown = (
             is_last.any(1)
@@ -76,9 +93,6 @@ class Precedent:
         )
         aligned = torch.cat([F.pad(part, (0, 0, 0, 0, 0, frames - part.shape[2])) for part in parts], -1)
         return cls(aligned, trust.float(), factor.float())
-
-    def map(self, change: Any) -> "Precedent":
-        return Precedent(*(change(part) for part in vars(self).values()))
 
     def with_law_only_for(self, kept: Bool[Tensor, "row trajectory"]) -> "Precedent":
         def masked(part: Tensor) -> Tensor:

@@ -78,10 +78,11 @@ class Session:
     def _begin(self) -> None:
         backbone, shape, length = self.backbone, self.shape, self.prompt_length
         known_units = backbone.to_units(self.history)
-        self.reader.follow(query := backbone.after(self.examples, shape.known_frames + shape.new_frames), shape.draws)
+        query = backbone.after(self.examples, shape.known_frames + shape.new_frames)
         content = [backbone.embed_trajectories(self.examples)] if self.examples.numel() else []
         if shape.known_frames:
             content.append(query.embed(known_units, self.keys[: shape.known_frames * self.lag]).flatten(1, 2))
+        self.reader.follow(query, shape.draws)
         nothing = self.noise.new_zeros(shape.cases, 0, backbone.settings.width)
         hidden = backbone.with_markers(torch.cat([nothing, *content], 1), self.layout.source[:length])
         visible = self.keys[:length] < self.layout.end_visible[:length, None]

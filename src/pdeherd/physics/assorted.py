@@ -20,6 +20,30 @@ from pdeherd.physics.weno import burgers_step
 SHARES = {"speed": (0.6, 0.25), "diffusivity": (0.6, 0.7), "dispersivity": (0.1, 0.35), "decay": (0.1, 0.1)}
 
 
+def any_start(rng: np.random.Generator, points: int) -> Float[np.ndarray, " points"]:
+    """Sines, noise, bumps or steps, of about unit size."""
+    modes, kind = np.arange(points // 2 + 1), rng.choice(4, p=[0.4, 0.2, 0.2, 0.2])
+    noise = rng.standard_normal(len(modes)) + 1j * rng.standard_normal(len(modes))
+    if kind == 0:
+        spectrum = noise * np.isin(modes, rng.integers(1, 1 + rng.choice([1, 2, 3, 4, 6, 8]), rng.integers(1, 6)))
+    elif kind == 1:
+        spectrum = noise * (1 + modes) ** -rng.uniform(0.5, 2) * np.exp(-((modes / rng.uniform(4, 30)) ** 2))
+    else:
+        centres, widths = rng.random((2, rng.integers(1, 4), 1))
+        heights = rng.uniform(0.3, 1, (len(centres), 1)) * rng.choice([-1, 1], (len(centres), 1), p=[0.25, 0.75])
+        blur = 0.015 * 8**widths if kind == 2 else rng.uniform(0.003, 0.02)
+        shape = np.exp(-2 * (np.pi * blur * modes) ** 2) * (
+            blur if kind == 2 else np.sinc((0.1 + 0.4 * widths) * modes)
+        )
+        spectrum = (heights * shape * np.exp(-2j * np.pi * modes * centres)).sum(0)
+    u = np.fft.irfft(spectrum, points)
+    return u / np.abs(u).max() * rng.uniform(0.4, 1) + rng.normal(0, 0.2) * (rng.random() < 0.2)
+
+
+def log_uniform(rng: np.random.Generator, bounds: Range) -> float:
+    return math.exp(rng.uniform(*np.log(bounds)))
+
+
 class Assorted(Equation):
     """u_t + speed u_x + steepening u u_x + dispersivity u_xxx = diffusivity u_xx - decay u.
 
@@ -35,7 +59,7 @@ class Assorted(Equation):
 
     def draw_environment(self, rng: np.random.Generator, index: int) -> Environment:
         def size(name: str) -> float:
-            return math.exp(rng.uniform(*np.log(getattr(self, name))))
+            return log_uniform(rng, getattr(self, name))
 
         terms = {name: size(name) * (rng.random() < shares[self.substeps > 0]) for name, shares in SHARES.items()}
         if not any(terms.values()):
@@ -44,23 +68,7 @@ class Assorted(Equation):
         return {**terms, "steepening": size("steepening") * (self.substeps > 0)}
 
     def draw_start(self, rng: np.random.Generator) -> Float[np.ndarray, " points"]:
-        """Sines, noise, bumps or steps, of about unit size."""
-        modes, kind = np.arange(self.points // 2 + 1), rng.choice(4, p=[0.4, 0.2, 0.2, 0.2])
-        noise = rng.standard_normal(len(modes)) + 1j * rng.standard_normal(len(modes))
-        if kind == 0:
-            spectrum = noise * np.isin(modes, rng.integers(1, 1 + rng.choice([1, 2, 3, 4, 6, 8]), rng.integers(1, 6)))
-        elif kind == 1:
-            spectrum = noise * (1 + modes) ** -rng.uniform(0.5, 2) * np.exp(-((modes / rng.uniform(4, 30)) ** 2))
-        else:
-            centres, widths = rng.random((2, rng.integers(1, 4), 1))
-            heights = rng.uniform(0.3, 1, (len(centres), 1)) * rng.choice([-1, 1], (len(centres), 1), p=[0.25, 0.75])
-            blur = 0.015 * 8**widths if kind == 2 else rng.uniform(0.003, 0.02)
-            shape = np.exp(-2 * (np.pi * blur * modes) ** 2) * (
-                blur if kind == 2 else np.sinc((0.1 + 0.4 * widths) * modes)
-            )
-            spectrum = (heights * shape * np.exp(-2j * np.pi * modes * centres)).sum(0)
-        u = np.fft.irfft(spectrum, self.points)
-        return u / np.abs(u).max() * rng.uniform(0.4, 1) + rng.normal(0, 0.2) * (rng.random() < 0.2)
+        return any_start(rng, self.points)
 
     def solve(self, start: Lines, parameters: Parameters) -> Trajectories:
         k, own = wavenumbers(start, 1.0), {name: values[:, None] for name, values in parameters.items()}

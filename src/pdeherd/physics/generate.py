@@ -22,6 +22,7 @@ from pdeherd.physics.patterns import GrayScott, KuramotoSivashinsky
 from pdeherd.physics.shallow_water import ShallowWater
 from pdeherd.physics.signals import Seasonal
 from pdeherd.physics.sines import Advection, Burgers, Combined, Heat
+from pdeherd.physics.varied import Varied
 from pdeherd.physics.vorticity import NavierStokes, Vorticity
 from pdeherd.physics.waves import Wave2d, WaveBoundary
 from pdeherd.settings import DataSettings
@@ -39,6 +40,7 @@ EQUATIONS: dict[str, type[Family]] = {
     "kuramoto_sivashinsky": KuramotoSivashinsky,
     "gray_scott": GrayScott,
     "assorted": Assorted,
+    "varied": Varied,
     "darcy": Darcy,
     "plate": Plate,
     "cylinder": Cylinder,

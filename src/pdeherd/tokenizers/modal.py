@@ -71,6 +71,10 @@ def _patch(kind: FrameTokens) -> tuple[int, ...]:
     return ((kind.code, SQUARE_PATCH, CUBIC_PATCH)[len(kind.cells) - 1],) * len(kind.cells)
 
 
+def standard_grid(kind: FrameTokens) -> tuple[int, ...]:
+    return tuple(cells * side for cells, side in zip(kind.cells, _patch(kind), strict=True))
+
+
 def _basis(kind: FrameTokens, device: torch.device) -> tuple[Float[Tensor, "point mode"], float]:
     """With the gain that gives tokens the mean square of their field."""
     patch = _patch(kind)
@@ -119,8 +123,7 @@ class ModalTokenizer(GridTokenizer):
         return other
 
     def encode(self, frames: Frames) -> Tokens:
-        standard = tuple(cells * side for cells, side in zip(self.tokens.cells, _patch(self.tokens), strict=True))
-        return from_standard(_resampled(frames.to(self.layout.device), standard), self.tokens)
+        return from_standard(_resampled(frames.to(self.layout.device), standard_grid(self.tokens)), self.tokens)
 
     def decode(self, tokens: Tokens) -> Frames:
         return _resampled(to_standard(tokens.to(self.layout.device), self.tokens), self.frame.grid)

@@ -1,0 +1,107 @@
+"""A foundation model that weighs, cell by cell, what the laws fitted to its examples propose, and corrects the blend."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float, Int
+from torch import Tensor, nn
+
+from pdeherd.backbone.continuous import CHANGE_SCALE, zeroed
+from pdeherd.backbone.foundation import Foundation
+from pdeherd.backbone.laws import FORMS, Laws
+from pdeherd.backbone.llama import Trajectories, Units
+from pdeherd.backbone.next_frame import Frame, Patterns
+from pdeherd.backbone.precedent import ByRow
+from pdeherd.settings import ModelSettings
+from pdeherd.tokenizers.base import FrameTokens
+from pdeherd.tokenizers.modal import from_standard, standard_grid, to_standard
+
+LAWS = len(FORMS)
+USUAL_PACE, PACES = 0.2, (1e-4, 1.0)  # a step's change over the field's deviation
+LOUDEST = 3.0  # in paces. A wrong proposal may not drown a token's other inputs
+
+
+@dataclass(frozen=True)
+class Reading(ByRow):
+    """What the output at a frame needs of the input at that frame."""
+
+    proposals: Float[Tensor, "*lead cell law code"]
+    pace: Float[Tensor, "*lead 1 1"]
+
+
+def _mean_square(vectors: Float[Tensor, "*lead code"]) -> Float[Tensor, "*lead 1"]:
+    return vectors.square().mean(-1, keepdim=True)
+
+
+def _level(mean_square: Tensor) -> Tensor:
+    return (mean_square + 1e-10).log() / 4 + 1
+
+
+def _bounded(vectors: Float[Tensor, "*lead code"]) -> Float[Tensor, "*lead code"]:
+    return vectors * (1 + _mean_square(vectors) / LOUDEST**2).rsqrt()
+
+
+class Guided(Foundation):
+    """Changes are read and written in units of their usual size, the pace, so a short time step costs no accuracy."""
+
+    laws: Laws
+    reading: Reading
+
+    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context: int) -> None:
+        super().__init__(settings, tokens, context)
+        self.lift_laws = nn.Linear(2 + LAWS * (3 + tokens.code), settings.width, bias=False)
+        self.gates = zeroed(nn.Linear(settings.width, LAWS + 2))
+
+    def _lines(self, tokens: Frame) -> Float[Tensor, "*lead channel x"]:
+        """With more axes than one, the laws see only the mean profile along the last."""
+        frames = to_standard(tokens, self.tokens)
+        return frames.view(*tokens.shape[:-2], self.tokens.channels or 1, -1, frames.shape[-1]).mean(-2)
+
+    def _tokens(self, lines: Float[Tensor, "*lead channel law x"]) -> Float[Tensor, "*lead cell law code"]:
+        grid, by_law = standard_grid(self.tokens), lines.transpose(-3, -2)
+        frames = by_law[(..., *[None] * (len(grid) - 1), slice(None))].expand(*by_law.shape[:-1], *grid)
+        return from_standard(frames.contiguous(), self.tokens).transpose(-3, -2)
+
+    def _told(self, examples: Trajectories, is_earlier: Bool[Tensor, "later earlier"], frames: int) -> dict[str, ByRow]:
+        return super()._told(examples, is_earlier, frames) | {"laws": Laws.of(self._lines(examples), is_earlier, frames)}
+
+    def follow(self, other: Self, draws: int) -> None:
+        super().follow(other, draws)
+        self.laws.follow(other.laws, draws)
+        self.reading = other.reading.map(lambda part: part[:, -1:].repeat_interleave(draws, 0))
+
+    def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new cell width"]:
+        laws, own = self.laws, _mean_square(CHANGE_SCALE * self.change(units, index)).mean(-2, keepdim=True)
+        theirs = laws.pace.mean(-1)[..., None, None, None].expand_as(own)
+        known = (own > 0).float() + (theirs > 0)
+        pace = torch.where(known > 0, (own + theirs) / known.clamp(min=1), USUAL_PACE**2).sqrt().clamp(*PACES)
+        self.reading = Reading(self._tokens(laws.changes(self._lines(units[..., 1:, :, :]), index)), pace)
+
+        proposals = self.reading.proposals / pace[..., None]
+        left, misses = (self._tokens(part)[..., None, :, :, 0] for part in laws.along_x())
+        levels = [_level(part) for part in (own, theirs, left, misses / pace**2, _mean_square(proposals)[..., 0])]
+        inputs = [*(level.expand(*proposals.shape[:-2], -1) for level in levels), _bounded(proposals).flatten(-2)]
+        return super().embed(units, index) + self.lift_laws(torch.cat(inputs, -1))
+
+    def _paced(self, changes: Frame) -> Frame:
+        return _bounded(changes * (CHANGE_SCALE / self.reading.pace))
+
+    def _at(self, hidden: Float[Tensor, "*lead cell width"]) -> Reading:
+        """Decoding draws from the frame read last, and training from each trajectory's leading frames."""
+        return self.reading.map(lambda part: part[:, -1] if hidden.ndim == 3 else part[:, :, : hidden.shape[2]])
+
+    def _change(self, hidden: Float[Tensor, "*lead cell width"]) -> Frame:
+        reading, gates = self._at(hidden), self.gates(F.rms_norm(hidden, hidden.shape[-1:]))
+        shares = gates[..., 1:].softmax(-1)[..., :LAWS, None]  # the last share goes to no law at all
+        correction = reading.pace * 2 * gates[..., :1].sigmoid() * self.mode_gain * self.head(hidden)
+        return (shares * reading.proposals).sum(-2) + correction
+
+    def _patterns(self, hidden: Float[Tensor, "*lead cell width"]) -> Patterns:
+        return self._at(hidden).pace[..., None] * super()._patterns(hidden)
+
+    def _size(self, tokens: Trajectories) -> Float[Tensor, "row trajectory 1"]:
+        """Slow systems are forecast over more steps, so their errors count for more."""
+        pace = tokens.diff(dim=2).square().mean((2, 3, 4)).sqrt()[..., None]
+        return super()._size(tokens) * (pace / CHANGE_SCALE).clamp(0.02, 1).sqrt()
