@@ -5,15 +5,18 @@ model: {laws: true}
 mixture:
   datasets:
     - {data: advection, weight: 0.3}
-    - {data: heat, weight: 1.2}
-    - {data: burgers, weight: 1}
-    - {data: wave_b, weight: 0.5}
-    - {data: combined, weight: 1}
+    - {data: heat, weight: 1.1}
+    - {data: burgers, weight: 0.8}
+    - {data: wave_b, weight: 0.7}
+    - {data: combined, weight: 1.2}
     - {data: assorted, weight: 0.6}
     - {data: assorted_nonlinear, weight: 0.9}
-    - {data: varied, weight: 2.6}
+    - {data: varied, weight: 2.5}
     - {data: varied_walls, weight: 0.8}
 
 by_size:
   smoke:
     mixture: {datasets: [advection, varied, varied_walls]}
+  cpu:
+    model: {width: 128, depth: 5, heads: 2}
+    train: {steps: 33000, rate: 0.005}

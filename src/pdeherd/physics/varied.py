@@ -1,4 +1,4 @@
-"""A wider family for pretraining: reactions, forcing, an uneven medium, walls and noise, at time steps down to very short.
+"""A wider family for pretraining: reactions, forcing, an uneven medium, walls, noise and very short time steps.
 
 As in `assorted`, the domain has length one and a frame takes unit time.
 """
