@@ -9,8 +9,8 @@ import torch
 
 from pdeherd.backbone.task import PretrainTask
 from pdeherd.cli import main
+from pdeherd.launch import launched
 from pdeherd.tokenizers.quantizer import ResidualQuantizer
-from pdeherd.world import launched
 
 
 def uneven_first_batches():

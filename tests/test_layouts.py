@@ -9,7 +9,7 @@ from helpers import evaluation, pdeherd
 from scipy.io import savemat
 
 from pdeherd import PdeherdError, open_dataset
-from pdeherd.data.readers import files_by_split
+from pdeherd.data.finding import files_by_split
 
 
 def noise(*shape):

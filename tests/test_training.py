@@ -15,13 +15,14 @@ from torch import nn
 from pdeherd import PdeherdError
 from pdeherd.backbone.task import PretrainTask
 from pdeherd.errors import Interrupted
+from pdeherd.launch import launched
 from pdeherd.settings import TrainSettings, WandbSettings
 from pdeherd.training.checkpoints import Checkpoints
 from pdeherd.training.loop import Training, rate_at
 from pdeherd.training.optimizer import Optimizer
 from pdeherd.training.task import Task
 from pdeherd.training.tracking import Tracker
-from pdeherd.world import World, launched
+from pdeherd.world import World
 
 CPU = torch.device("cpu")
 

@@ -47,7 +47,7 @@ class HeadRun(Run):
 
     def _check_data(self) -> None:
         train, recipe = self.datasets["train"], f"recipe={self.settings.recipe}"
-        if train.is_series != (self.settings.head.kind == "timeflow"):
+        if train.is_series != self.kind.takes_series:
             raise PdeherdError("recipe=timeflow is for time series, from data=series or a CSV file, and no other is.")
         if train.inputs and not self.kind.takes_steady:
             raise PdeherdError(
@@ -58,8 +58,8 @@ class HeadRun(Run):
                 f"{train.name} holds trajectories, and {recipe} solves steady problems. Name the given fields with "
                 "data.inputs, or go from the first frame to the last with data.ends_only=true."
             )
-        if self.settings.head.kind == "infinity" and self.settings.data.observed < 1:
-            raise PdeherdError("Forces need the whole wall, so data.observed must be 1. train.points samples the mesh.")
+        if self.kind.needs_every_point and self.settings.data.observed < 1:
+            raise PdeherdError(f"{recipe} needs the whole mesh, so data.observed must be 1. train.points samples it.")
         if not train.points:
             check_symmetries(self.settings.data.symmetries, train)
 

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import yaml
 
 from pdeherd.cache import cache_folder, ensure
 from pdeherd.console import say
+from pdeherd.data.dataset import Dataset
 from pdeherd.data.shard_writer import ShardWriter, index_path, token_dtype
 from pdeherd.data.shards import ShardSet
 from pdeherd.data.splits import MAIN_SPLITS, Splits
@@ -25,6 +27,7 @@ from pdeherd.files import (
     write_text,
     write_versioned,
 )
+from pdeherd.heads.kinds import head_class
 from pdeherd.hub import PLACEHOLDER
 from pdeherd.model_folder import model_folder
 from pdeherd.settings import PATHS, Settings, ShardSettings, check_batch, learnt_by_tokenizer
@@ -48,16 +51,16 @@ class Stages:
     def splits(self) -> Splits:
         return Splits.of(self.settings, self.world)
 
+    @property
+    def _view(self) -> Callable[[Dataset], Dataset] | None:
+        return head_class(kind).tokenizer_view if (kind := self.settings.head.kind) else None
+
     @cached_property
     def tokenizer_run(self) -> Path:
         """The tokenizer's training folder. The finished tokenizer is its `tokenizer` subfolder."""
         settings = self.settings
         inputs = self.splits.key, settings.data.symmetries, learnt_by_tokenizer(settings.tokenizer), settings.seed
-        folder = (
-            cache_folder()
-            / "tokenizers"
-            / fingerprint(FORMAT_VERSIONS["tokenizer"], inputs, settings.head.kind == "infinity")
-        )
+        folder = cache_folder() / "tokenizers" / fingerprint(FORMAT_VERSIONS["tokenizer"], inputs, bool(self._view))
         ensure(self.world, folder, (folder / "tokenizer").exists, lambda: self._train_tokenizer(folder))
         report = read_versioned(folder / "tokenizer" / "codec.json", "tokenizer")["report"]
         use = f", {report['codebook_use']:.0%} of the codebook in use" if "codebook_use" in report else ""
@@ -69,10 +72,8 @@ class Stages:
         check_batch(train, world.size, "tokenizer.train")
         datasets = {split: self.splits[split] for split in SPLITS}
         say(f"Data: {datasets['train']}")
-        if settings.head.kind == "infinity":
-            from pdeherd.aero.body_frame import body_fitted
-
-            datasets = {split: body_fitted(dataset) for split, dataset in datasets.items()}
+        if self._view:
+            datasets = {split: self._view(dataset) for split, dataset in datasets.items()}
         if not settings.on_points:
             check_symmetries(settings.data.symmetries, datasets["train"])
         if settings.tokenizer.kind == "modal":

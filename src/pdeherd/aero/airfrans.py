@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 from pdeherd.aero.case import FIELDS, INPUTS, total_coefficients
 from pdeherd.aero.forces import coefficients, inlet_velocity, outward_normals, pressure_force
 from pdeherd.data.dataset import Dataset, Trajectory
-from pdeherd.data.points import points_of
+from pdeherd.data.points import points_dataset, points_of
 from pdeherd.data.vtk_files import point_array, read_vtk
 from pdeherd.errors import PdeherdError, unknown
 
@@ -108,17 +108,6 @@ def _just_above(
 
 
 def read_cases(folders: list[Path]) -> Dataset:
-    case, count = lru_cache(2)(lambda row: read_case(folders[row])), len(folders)
-    name, frames = folders[0].resolve().parent.name, np.ones(count, int)
-    return Dataset(
-        name,
-        FIELDS,
-        (),
-        False,
-        0 * frames,
-        frames,
-        lambda row: case(row).values,
-        "AirfRANS",
-        lambda row: points_of(case(row)),
-        INPUTS,
-    )
+    case = lru_cache(2)(lambda row: read_case(folders[row]))
+    values, points = (lambda row: case(row).values), (lambda row: points_of(case(row)))
+    return points_dataset(folders[0].resolve().parent, "AirfRANS", FIELDS, [1] * len(folders), values, points, INPUTS)

@@ -15,12 +15,12 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import PositiveFloat, PositiveInt
 
-from pdeherd.aero.forces import VISCOSITY, Pair, inlet_velocity
+from pdeherd.aero.foam_case import write_case
+from pdeherd.aero.forces import inlet_velocity
 from pdeherd.aero.mesh import Nodes, o_grid
 from pdeherd.aero.shapes import airfoil as section_of
 from pdeherd.errors import PdeherdError
 from pdeherd.settings import Section
-from pdeherd.templating import render
 
 RELAXATIONS = (0.92, 0.8)  # the first is fast, and now and then blows up
 SETTLING_ITERATIONS = 40
@@ -72,11 +72,11 @@ def solve(shape: Any, speed: float, angle: float, resolution: Resolution | None 
     with tempfile.TemporaryDirectory() as scratch:
         case = Path(scratch)
         for relaxation in RELAXATIONS:
-            _write_case(case, nodes, inlet, resolution.iterations, relaxation)
-            history, blew_up = _run(case, environment)
+            write_case(case, nodes, inlet, resolution.iterations, relaxation)
+            history, is_settled, blew_up = _run(case, environment)
             if not blew_up:
                 break
-        if blew_up or not any(_is_settled(history[:end]) for end in range(len(history) + 1)[::-1]):
+        if blew_up or not is_settled:
             cause = "the solver blew up" if blew_up else "the forces had not settled"
             raise NotConverged(f"{cause} after {len(history)} iterations")
         results = max(case.glob("[1-9]*"), key=lambda folder: int(folder.name))
@@ -101,8 +101,8 @@ def _is_settled(history: list[tuple[float, float]]) -> bool:
     return bool(drag < DRAG_TOLERANCE and lift < LIFT_TOLERANCE)
 
 
-def _run(case: Path, environment: dict[str, str]) -> tuple[list[tuple[float, float]], bool]:
-    """Drag and lift at each iteration, and whether it blew up. When they settle, a signal has it write and stop."""
+def _run(case: Path, environment: dict[str, str]) -> tuple[list[tuple[float, float]], bool, bool]:
+    """Drag and lift at each iteration, whether they settled (a signal then stops it), and whether it blew up."""
     history: list[tuple[float, float]] = []
     is_settled, last_lines, drag = False, list[str](), 0.0
     options: dict[str, Any] = {"cwd": case, "env": environment | {"PWD": str(case)}, "text": True}
@@ -116,59 +116,4 @@ def _run(case: Path, environment: dict[str, str]) -> tuple[list[tuple[float, flo
                     solver.send_signal(signal.SIGUSR1)
     if not history:
         raise PdeherdError(f"simpleFoam did not start: {' '.join(last_lines)}")
-    return history, solver.returncode != 0
-
-
-def _write_case(case: Path, nodes: Nodes, inlet: Pair, iterations: int, relaxation: float) -> None:
-    rings, around = len(nodes) - 1, nodes.shape[1]
-    speed = float(inlet.norm())
-    direction = {"cos": float(inlet[0]) / speed, "sin": float(inlet[1]) / speed}
-    facts = {
-        "speed": speed,
-        "relaxation": relaxation,
-        "viscosity": VISCOSITY,
-        "iterations": iterations,
-        "around": around,
-        "rings": rings,
-        "stop": int(signal.SIGUSR1),
-    }
-    files = dict(
-        re.findall(r"^// file: (\S+)\n(.*?)(?=^// file|\Z)", render("openfoam.txt", **facts, **direction), re.M | re.S)
-    )
-    for name, (kind, rows) in _poly_mesh(nodes).items():
-        row = {"points": "(%.12g %.12g %g)\n", "faces": "4(%d %d %d %d)\n"}.get(name, "%d\n")
-        files[f"constant/polyMesh/{name}"] = (
-            f"{kind}\n{len(rows)}(\n{row * len(rows) % tuple(rows.ravel().tolist())})\n"
-        )
-    for name, text in files.items():
-        kind, _, body = text.partition("\n")
-        (case / name).parent.mkdir(parents=True, exist_ok=True)
-        (case / name).write_text(
-            f"FoamFile {{version 2.0; format ascii; class {kind}; object {Path(name).name};}}\n{body}"
-        )
-
-
-def _poly_mesh(nodes: Nodes) -> dict[str, tuple[str, np.ndarray]]:
-    """One cell thick. Faces point from their owner to its neighbour, or outwards."""
-    count = nodes[..., 0].size
-    node = np.arange(count).reshape(nodes.shape[:2])
-    after, cell = np.roll(node, -1, 1), node[:-1]
-
-    def faces(start: np.ndarray, end: np.ndarray) -> np.ndarray:
-        """They point to the right of the edge."""
-        return np.stack([start, end, end + count, start + count], -1).reshape(-1, 4)
-
-    inner = np.concatenate([faces(node[1:-1], after[1:-1]), faces(after[1:], after[:-1])])
-    owner, neighbour = (np.concatenate([a.ravel(), b.ravel()]) for a, b in ((cell[:-1], cell), (cell[1:], after[:-1])))
-    inner = np.where((owner > neighbour)[:, None], inner[:, ::-1], inner)
-    owner, neighbour = np.minimum(owner, neighbour), np.maximum(owner, neighbour)
-    order = np.lexsort((neighbour, owner))
-    back = np.stack([node[:-1], after[:-1], after[1:], node[1:]], -1).reshape(-1, 4)
-    outer = [faces(after[0], node[0]), faces(node[-1], after[-1]), back, back[:, ::-1] + count]
-    points = np.column_stack([np.tile(nodes.reshape(-1, 2), (2, 1)), np.repeat([0, 1], count)])
-    return {
-        "points": ("vectorField", points),
-        "faces": ("faceList", np.concatenate([inner[order], *outer])),
-        "owner": ("labelList", np.concatenate([owner[order], cell[0], cell[-1], cell.ravel(), cell.ravel()])),
-        "neighbour": ("labelList", neighbour[order]),
-    }
+    return history, is_settled, solver.returncode != 0

@@ -7,6 +7,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from pdeherd.aero.forces import Pair, Wall
+from pdeherd.data.clouds import farthest_first
 
 WALL_POINTS, KEPT_SHAPES = 128, 128
 FORMS, REAR_POINTS = 8, 28
@@ -42,10 +43,7 @@ class TrainingRange(nn.Module):
 
     def cover(self, walls: Float[Tensor, "case point 2"], inlets: Float[Tensor, "case 2"]) -> None:
         self.bounds.copy_(torch.stack([*_measures(walls, inlets).aminmax(dim=0)]))
-        gaps = torch.full((len(walls),), torch.inf)
-        for shape in self.shapes:  # each is the case furthest from those before it
-            shape.copy_(walls[gaps.argmax()])
-            gaps = gaps.minimum(_apart(walls, shape))
+        self.shapes.copy_(farthest_first(walls, KEPT_SHAPES, _apart))
         apart = _apart(self.shapes[:, None], self.shapes)
         self.reach.copy_(torch.where(apart > 0, apart, torch.inf).amin(1).nan_to_num(posinf=0).max())
 

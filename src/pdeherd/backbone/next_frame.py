@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from pdeherd.acceleration import products_in
 from pdeherd.backbone.continuous import CHANGE_SCALE, ContinuousBackbone, zeroed
 from pdeherd.backbone.llama import Row, Trajectories, Unit, Units, row_mean
+from pdeherd.evaluation.metrics import root_mean_square
 from pdeherd.settings import ModelSettings
 from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.tokenizers.convolution import neighbours
@@ -47,7 +48,7 @@ def _deviation(patterns: Patterns, noise: Float[Tensor, "*lead noise"]) -> Frame
 
 
 def _distance(difference: Frame) -> Float[Tensor, "*lead"]:
-    return (difference.square().mean((-2, -1)) + 1e-12).sqrt()
+    return root_mean_square(difference, -2)
 
 
 def _energy_score(miss: Frame, deviation: Frame) -> Float[Tensor, "*lead"]:
@@ -104,6 +105,10 @@ class NextFrame(ContinuousBackbone):
         """What a trajectory's errors are relative to."""
         return _distance(tokens).mean(-1, keepdim=True).clamp(min=0.05)
 
+    def _penalty(self, hidden: Float[Tensor, "*lead cell width"], change: Frame) -> Float[Tensor, "*lead"] | float:
+        """A further error to minimise, given the true change."""
+        return 0.0
+
     def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
         hidden = self.read(tokens, row).index_select(1, row.layout.content).view(*tokens.shape[:-1], -1)[:, :, :-1]
         miss = tokens[:, :, 1:] - self._central(hidden, tokens[:, :, :-1])
@@ -116,8 +121,9 @@ class NextFrame(ContinuousBackbone):
         # Scaled to the error, so that the balance holds however far training has come.
         typical = (error.detach().mean(2) * present).sum(1) / present.sum(1)
         misfit = _variance_misfit(miss.detach(), patterns) * typical[:, None, None]
+        penalty = self._penalty(hidden, tokens.diff(dim=2)) / size
         return {
-            "loss": row_mean(error + ENERGY_WEIGHT * energy + VARIANCE_WEIGHT * misfit, weights),
+            "loss": row_mean(error + penalty + ENERGY_WEIGHT * energy + VARIANCE_WEIGHT * misfit, weights),
             "step_error": row_mean(error.detach(), weights),
         }
 

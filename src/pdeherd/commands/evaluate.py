@@ -5,17 +5,17 @@ from pathlib import Path
 
 from pdeherd.acceleration import keep_freed_memory
 from pdeherd.compose import compose
-from pdeherd.data.readers import files_by_split
+from pdeherd.data.finding import files_by_split
 from pdeherd.data.splits import Splits
 from pdeherd.errors import PdeherdError, unknown
 from pdeherd.evaluation.measuring import measure
 from pdeherd.files import require_absent
 from pdeherd.inference.storage import load
+from pdeherd.launch import launched
 from pdeherd.model_folder import describe, model_folder
 from pdeherd.overrides import apply, check, keys_of
 from pdeherd.run_folder import settings_of
 from pdeherd.settings import PATHS, Settings, shareable
-from pdeherd.world import launched
 
 OWN_KEYS = ("model", "revision", "output", "data")
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from pdeherd.compose import compose
-from pdeherd.data.readers import files_by_split, read_dataset
+from pdeherd.data.finding import files_by_split
+from pdeherd.data.readers import read_dataset
 from pdeherd.data.splits import Splits
 from pdeherd.evaluation.canvas import saved
 from pdeherd.evaluation.plots import trajectory_figure

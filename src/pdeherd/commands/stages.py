@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 def _started(settings: Settings) -> Iterator["World"]:
     """Settings are checked before this point, so a typing error is answered without waiting for torch."""
     from pdeherd.acceleration import keep_freed_memory
-    from pdeherd.world import launched
+    from pdeherd.launch import launched
 
     keep_freed_memory()
     with launched(settings.engine) as world:

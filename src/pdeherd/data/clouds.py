@@ -1,6 +1,8 @@
 """Fields as values at points, in batches whose padding has no weight."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -60,14 +62,28 @@ class Samples:
         return cls(torch.from_numpy(np.concatenate(points)), torch.from_numpy(np.concatenate(values)), most)
 
 
-def draw_points(
-    trajectory: Trajectory, frames: slice, count: int, rng: np.random.Generator
-) -> tuple[Points, Float[np.ndarray, "time point channel"], Float[np.ndarray, " point"]]:
-    """`count` distinct points with their values and weights; if there are fewer, padding of no weight."""
+class Drawn(NamedTuple):
+    points: Points
+    values: Float[np.ndarray, "time point channel"]
+    weights: Float[np.ndarray, " point"]
+
+
+def draw_points(trajectory: Trajectory, frames: slice, count: int, rng: np.random.Generator) -> Drawn:
+    """`count` distinct points; if there are fewer, padding of no weight."""
     available = trajectory.values.shape[-1]
     chosen = np.resize(rng.choice(available, min(count, available), replace=False, shuffle=False), count)
     weights = (np.arange(count) < available).astype(np.float32)
-    return points_of(trajectory)[chosen], trajectory.values[frames][..., chosen].swapaxes(1, 2), weights / weights.sum()
+    values = trajectory.values[frames][..., chosen].swapaxes(1, 2)
+    return Drawn(points_of(trajectory)[chosen], values, weights / weights.sum())
+
+
+def farthest_first(items: Tensor, count: int, apart: Callable[[Tensor, Tensor], Float[Tensor, " item"]]) -> Tensor:
+    """`count` of the items, each the furthest from those before it."""
+    chosen, gaps = [], torch.full((len(items),), torch.inf)
+    for _ in range(count):
+        chosen.append(items[gaps.argmax()])
+        gaps = gaps.minimum(apart(items, chosen[-1]))
+    return torch.stack(chosen)
 
 
 def stacked(rows: list[tuple[np.ndarray, ...]], names: tuple[str, ...]) -> dict[str, Tensor]:

@@ -108,6 +108,10 @@ class Dataset:
         )
 
 
+def component_names(name: str, count: int) -> list[str]:
+    return [name] if count == 1 else [f"{name}_{index}" for index in range(count)]
+
+
 def group_rows(environment: Int[np.ndarray, " trajectory"]) -> list[Int[np.ndarray, " member"]]:
     """The trajectories of each environment."""
     order = np.argsort(environment, kind="stable")

@@ -1,52 +1,20 @@
-"""The public datasets on meshes: Geo-FNO's, MeshGraphNets', and the shallow water of DINo and CORAL."""
+"""The public datasets on meshes: Geo-FNO's, and the shallow water of DINo and CORAL."""
 
-import json
 import re
-import struct
-from collections.abc import Callable
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pdeherd.data.containers import Arrays, open_arrays, whole
-from pdeherd.data.dataset import SERIES, Dataset, Points, Values
+from pdeherd.data.dataset import SERIES, Dataset, Points
 from pdeherd.data.layouts import text
-from pdeherd.data.points import grid_points
+from pdeherd.data.points import grid_points, picked_fields, points_dataset
 from pdeherd.data.reading import natural_order
-from pdeherd.errors import PdeherdError, extra, unknown
 from pdeherd.settings import FileSettings
 
 GEO_FNO_FIELDS = {5: ("density", "vx", "vy", "pressure", "mach"), 3: ("vx", "vy", "pressure")}
 SHALLOW_WATER_GAINS, SHALLOW_WATER_FRAMES = {"height": 3000, "vorticity": 2}, 40
-
-
-def _on_points(
-    path: Path,
-    layout: str,
-    fields: tuple[str, ...],
-    frames: list[int],
-    read: Callable[[int], np.ndarray],
-    points: Callable[[int], np.ndarray],
-    inputs: int = 0,
-) -> Dataset:
-    def values(row: int) -> Values:
-        found = np.asarray(read(row), np.float32).reshape(frames[row], len(fields), -1)
-        if not np.isfinite(found).all():
-            raise PdeherdError(f"Trajectory {row} of {path} has NaN or infinite values. Mend or remove it.")
-        return found
-
-    return Dataset(
-        path.name, fields, (), False, np.zeros(len(frames), int), np.array(frames), values, layout, points, inputs
-    )
-
-
-def _picked(names: tuple[str, ...], key: str | None, default: list[int]) -> list[int]:
-    asked = [name.strip() for name in key.split(",")] if key else []
-    if wrong := [name for name in asked if name not in names]:
-        raise unknown("field", wrong[0], names)
-    return [names.index(name) for name in asked] or default
 
 
 def geo_fno(files: list[Path], settings: FileSettings) -> Dataset | None:
@@ -59,17 +27,17 @@ def geo_fno(files: list[Path], settings: FileSettings) -> Dataset | None:
     folder, (x, y, q, xy, stress) = files[0].parent, map(array, ("X", "Y", "Q", "XY", "sigma"))
     if x is not None and y is not None and q is not None and len(q.shape) == 4 and q.shape[1] in GEO_FNO_FIELDS:
         names = GEO_FNO_FIELDS[q.shape[1]]
-        picked = _picked(names, settings.key, [4 if "mach" in names else 0])
+        picked = picked_fields(names, settings.key, [4 if "mach" in names else 0])
         fields, reference = ("x", "y", *(names[index] for index in picked)), grid_points(tuple(x.shape[1:]))
 
         def read(row: int) -> np.ndarray:
             return np.stack([x[row], y[row], *q[row][picked]])
 
-        return _on_points(folder, "Geo-FNO", fields, [1] * x.shape[0], read, lambda row: reference, 2)
+        return points_dataset(folder, "Geo-FNO", fields, [1] * x.shape[0], read, lambda row: reference, 2)
     if xy is not None and stress is not None:
         cases = np.concatenate([whole(xy), whole(stress)[:, None]], 1).T  # the sample axis is stored last
         mean = cases[:, :2].mean(0).T.astype(np.float32)
-        return _on_points(
+        return points_dataset(
             folder, "Geo-FNO", ("x", "y", "stress"), [1] * len(cases), cases.__getitem__, lambda row: mean, 2
         )
     return None
@@ -87,7 +55,7 @@ def plasticity(path: Path, arrays: Arrays, settings: FileSettings) -> Dataset | 
         return np.stack([profile, *np.moveaxis(output[(row, *[slice(None)] * 4)], -1, 0)])
 
     fields = ("die", *(f"output_{index}" for index in range(output.shape[4])))
-    return _on_points(path, "Geo-FNO", fields, [1] * die.shape[0], read, lambda row: grid_points(grid), 1)
+    return points_dataset(path, "Geo-FNO", fields, [1] * die.shape[0], read, lambda row: grid_points(grid), 1)
 
 
 def sphere_points(longitudes: np.ndarray, colatitudes: np.ndarray) -> Points:
@@ -126,7 +94,7 @@ def shallow_water(path: Path, arrays: Arrays, settings: FileSettings) -> Dataset
         return (values.swapaxes(-1, -2) if is_turned else values)[..., ::2, ::2]
 
     lengths = [len(range(0, length, settings.stride))] * (count * pieces)
-    return _on_points(path, "DINo", tuple(SHALLOW_WATER_GAINS), lengths, read, lambda row: points)
+    return points_dataset(path, "DINo", tuple(SHALLOW_WATER_GAINS), lengths, read, lambda row: points)
 
 
 def generated(path: Path, arrays: Arrays, settings: FileSettings) -> Dataset | None:
@@ -135,7 +103,7 @@ def generated(path: Path, arrays: Arrays, settings: FileSettings) -> Dataset | N
     if not keys:
         return None
     attributes = arrays[keys[0]].file.attrs
-    dataset = _on_points(
+    dataset = points_dataset(
         path,
         SERIES if attributes.get("is_series") else "cases on points",
         tuple(map(text, attributes["fields"])),
@@ -146,49 +114,6 @@ def generated(path: Path, arrays: Arrays, settings: FileSettings) -> Dataset | N
     )
     dataset.environment[:] = whole(arrays["environment"]) if "environment" in arrays else 0
     return dataset
-
-
-def _record_spans(path: Path) -> list[tuple[int, int]]:
-    """Each record has its length and a checksum before it, and a checksum after it."""
-    spans, at, size = [], 0, path.stat().st_size
-    with path.open("rb") as file:
-        while at + 12 <= size:
-            file.seek(at)
-            spans.append((at + 12, length := struct.unpack("<Q", file.read(8))[0]))
-            at += length + 16
-    if at != size or not spans:
-        raise PdeherdError(f"{path} is not a whole TFRecord file. Download it again.")
-    return spans
-
-
-def mesh_graph_nets(path: Path, settings: FileSettings) -> Dataset:
-    example = extra("tfrecord.example_pb2", "mesh").Example
-    try:
-        features = json.loads(path.with_name("meta.json").read_bytes())["features"]
-    except (OSError, ValueError, KeyError) as error:
-        raise PdeherdError(f"{path} needs the meta.json of its dataset beside it ({error!r}).") from error
-    dynamic = tuple(name for name, feature in features.items() if feature["type"] == "dynamic")
-    names = [dynamic[index] for index in _picked(dynamic, settings.key, list(range(len(dynamic))))]
-    spans = _record_spans(path)
-
-    @lru_cache(2)
-    def record(row: int) -> dict[str, np.ndarray]:
-        with path.open("rb") as file:
-            file.seek(spans[row][0])
-            stored = example.FromString(file.read(spans[row][1])).features.feature
-        arrays = {}
-        for name in (*names, "mesh_pos"):
-            dtype = re.findall(r"\w+\d\d", features[name]["dtype"])[0]
-            arrays[name] = np.frombuffer(stored[name].bytes_list.value[0], dtype).reshape(features[name]["shape"])
-        return arrays
-
-    def read(row: int) -> np.ndarray:
-        return np.concatenate([record(row)[name][:: settings.stride] for name in names], -1).swapaxes(1, 2)
-
-    counts = {name: features[name]["shape"][-1] for name in names}
-    fields = tuple(name if count == 1 else f"{name}_{axis}" for name, count in counts.items() for axis in range(count))
-    frames = [len(range(0, features[names[0]]["shape"][0], settings.stride))] * len(spans)
-    return _on_points(path, "MeshGraphNets", fields, frames, read, lambda row: record(row)["mesh_pos"][0].copy())
 
 
 IN_ONE_FILE = (generated, shallow_water, plasticity)

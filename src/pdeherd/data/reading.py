@@ -13,7 +13,7 @@ from jaxtyping import Int
 
 from pdeherd.data.axes import ORDER
 from pdeherd.data.containers import ColumnMajor, open_arrays, unreadable
-from pdeherd.data.dataset import Dataset, Values
+from pdeherd.data.dataset import Dataset, Values, component_names
 from pdeherd.errors import PdeherdError
 
 SLAB_NUMBERS = 1 << 25
@@ -120,8 +120,7 @@ def _sizes(path: Path, fields: list[Field], arrays: dict[str, Any]) -> dict[str,
 def _channel_names(source: Field, array: Any) -> list[str]:
     channels = math.prod(length for axis, length in zip(source.axes, array.shape, strict=True) if axis == "c")
     stem = source.key.rsplit("/", 1)[-1]
-    names = [stem] if channels == 1 else [f"{stem}_{channel}" for channel in range(channels)]
-    names = list(source.names) if len(source.names) == channels else names
+    names = list(source.names) if len(source.names) == channels else component_names(stem, channels)
     return [f"{name}_{part}" for part in ("real", "imag") for name in names] if array.dtype.kind == "c" else names
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from pdeherd.console import say
 from pdeherd.data.dataset import Dataset, require_same_frames
+from pdeherd.data.finding import files_by_split, files_of
 from pdeherd.data.points import as_points
-from pdeherd.data.readers import files_by_split, files_of, read_dataset
+from pdeherd.data.readers import read_dataset
 from pdeherd.errors import PdeherdError
 from pdeherd.files import checksum, fingerprint
 from pdeherd.physics.generate import GeneratedSplit

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pdeherd.data.dataset import Dataset, Points, Values
+from pdeherd.data.dataset import Dataset, Points, Values, component_names
+from pdeherd.data.points import points_dataset
 from pdeherd.data.reading import natural_order
 from pdeherd.errors import PdeherdError, extra
 from pdeherd.settings import FileSettings
@@ -67,9 +68,8 @@ def read_series(files: list[Path], settings: FileSettings) -> Dataset:
     if not series:
         by_stem: dict[Any, list[Path]] = {}
         for file in files:
-            by_stem.setdefault(file if settings.inputs else (file.parent, re.sub(r"\d+$", "", file.stem)), []).append(
-                file
-            )
+            stem = file if settings.inputs else (file.parent, re.sub(r"\d+$", "", file.stem))
+            by_stem.setdefault(stem, []).append(file)
         series = list(by_stem.values())
     series = [frames[:: settings.stride] for frames in series]
     first = read_vtk(series[0][0])
@@ -87,8 +87,7 @@ def read_series(files: list[Path], settings: FileSettings) -> Dataset:
         return values[axes] if len(values) == 3 else values
 
     def names(arrays: list[str]) -> list[str]:
-        counts = {name: len(components(first, name, series[0][0])) for name in arrays}
-        return [name if count == 1 else f"{name}_{index}" for name, count in counts.items() for index in range(count)]
+        return [each for name in arrays for each in component_names(name, len(components(first, name, series[0][0])))]
 
     @lru_cache(2)
     def read(row: int) -> tuple[Values, Points]:
@@ -103,7 +102,6 @@ def read_series(files: list[Path], settings: FileSettings) -> Dataset:
             frames.append(np.concatenate([components(mesh, name, path) for name in given + sought]))
         return np.array(frames, np.float32), np.asarray(points)[:, axes]
 
-    lengths, fields = np.array([len(frames) for frames in series]), tuple(names(given + sought))
+    lengths, fields = [len(frames) for frames in series], tuple(names(given + sought))
     values, points = (lambda row: read(row)[0]), (lambda row: read(row)[1])
-    name = files[0].resolve().parent.name
-    return Dataset(name, fields, (), False, 0 * lengths, lengths, values, "VTK", points, len(names(given)))
+    return points_dataset(files[0].resolve().parent, "VTK", fields, lengths, values, points, len(names(given)))

@@ -7,7 +7,7 @@ from pdeherd.data.splits import Splits, SplitSource
 from pdeherd.evaluation.per_case import CaseEvaluator
 from pdeherd.evaluation.protocol import Evaluator, choose_sampling
 from pdeherd.evaluation.report import Report
-from pdeherd.evaluation.series import SeriesEvaluator
+from pdeherd.heads.kinds import evaluator_class
 from pdeherd.inference.case_model import CaseModel
 from pdeherd.inference.forecaster import Forecaster
 from pdeherd.settings import DataSettings, Settings
@@ -20,12 +20,7 @@ def _on_grids(model: Forecaster, settings: Settings, data: DataSettings, world: 
 
 def per_case(model: CaseModel, settings: Settings, splits: SplitSource, world: World) -> CaseEvaluator:
     assert isinstance(splits, Splits)
-    evaluator: Any = SeriesEvaluator if settings.head.kind == "timeflow" else CaseEvaluator
-    if settings.head.kind == "infinity":
-        from pdeherd.evaluation.airfoils import AirfoilEvaluator
-
-        evaluator = AirfoilEvaluator
-    return evaluator(model, settings.evaluation, splits, world)
+    return evaluator_class(settings.head.kind)(model, settings.evaluation, splits, world)
 
 
 def calibrate(

@@ -15,6 +15,11 @@ def relative_l2(guess: Tensor, truth: Tensor, lead: int = 1, floor: float = 1e-3
     return (error / size.clamp(min=floor)).float()
 
 
+def root_mean_square(miss: Float[Tensor, "*lead_and_rest"], lead: int) -> Float[Tensor, "*lead"]:
+    """Over all axes from `lead` on, with a gradient even at zero."""
+    return (miss.flatten(lead).square().mean(-1) + 1e-12).sqrt()
+
+
 def finite_mean(values: Tensor) -> float | None:
     """A truth of zeros has no relative error, and is left out."""
     mean = values.double()[~values.isinf()].mean()

@@ -53,7 +53,7 @@ class CaseEvaluator:
     def cases(self, split: str, count: int) -> Cases:
         dataset, model, settings = self.splits[split], self.model, self.settings
         model.frame.require(dataset.frame_shape, dataset.name)
-        if model.fewest_examples and settings.examples is None:
+        if model.needs_examples and settings.examples is None:
             settings = settings.model_copy(update={"examples": model.most_examples})
         frames = (
             int(dataset.frames.min())

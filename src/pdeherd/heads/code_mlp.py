@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from pdeherd.data.clouds import Cloud, draw_points
 from pdeherd.errors import PdeherdError
-from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Paths, Request, Row, root_mean_square
+from pdeherd.evaluation.metrics import root_mean_square
+from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Paths, Request, Row
 from pdeherd.tokenizers.coral import CoralTokenizer
 from pdeherd.tokenizers.points import Codes, PointTokenizer
 from pdeherd.training.task import Batch, Metrics
@@ -78,10 +79,7 @@ class CodeMLP(Head):
     def row(self, episode: Episode) -> Row:
         material = episode.material
         drawn = draw_points(material.dataset[episode.row], slice(1), material.points, episode.rng)
-        return {
-            "tokens": material.tokens(episode.row),
-            **dict(zip(("points", "values", "weights"), drawn, strict=True)),
-        }
+        return {"tokens": material.tokens(episode.row), **drawn._asdict()}
 
     def errors(self, guess: Codes, batch: Batch) -> Metrics:
         code_error = root_mean_square((guess - batch["tokens"][:, 1])[:, self.given :], 1).mean()

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from pdeherd.acceleration import compile_for_training
 from pdeherd.backbone.continuous import zeroed
 from pdeherd.data.clouds import Samples
-from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Request, Row, root_mean_square
+from pdeherd.evaluation.metrics import root_mean_square
+from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Request, Row
 from pdeherd.layers.attention import Block
 from pdeherd.tokenizers.points import Codes, PointTokenizer
 from pdeherd.training.task import Batch, Metrics

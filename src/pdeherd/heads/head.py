@@ -41,13 +41,12 @@ class Material:
 
     dataset: Dataset
     points: int  # drawn from each trajectory in a step
-    tokenize: Callable[[Shown], Shaped[Tensor, "time cell code"]] | None
+    tokenize: Callable[[Shown], Shaped[Tensor, "time cell code"]]
 
     def __post_init__(self) -> None:
         self.tokens = lru_cache(1 << 16)(self._tokens)
 
     def _tokens(self, row: int) -> Shaped[Tensor, "time cell code"]:
-        assert self.tokenize
         return self.tokenize(Shown.of(self.dataset[row])).cpu()
 
 
@@ -79,6 +78,10 @@ class Head(nn.Module, ABC):
     is_stochastic = False
     takes_steady: ClassVar[bool] = True
     takes_trajectories: ClassVar[bool] = True
+    takes_series: ClassVar[bool] = False
+    needs_every_point: ClassVar[bool] = False
+    # What its tokenizer is fitted to, if not the data as they are.
+    tokenizer_view: ClassVar[Callable[[Dataset], Dataset] | None] = None
 
     def __init__(self, blueprint: Blueprint, tokenizer: PointTokenizer | None) -> None:
         super().__init__()
@@ -107,7 +110,3 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def paths(self, request: Request) -> Paths:
         """The sought channels in the user's units."""
-
-
-def root_mean_square(miss: Float[Tensor, "*lead_and_rest"], lead: int) -> Float[Tensor, "*lead"]:
-    return (miss.flatten(lead).square().mean(-1) + 1e-12).sqrt()

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from pdeherd.aero.body_frame import Coordinates, coordinates, fitted_case, locate, turn_along, units
+from pdeherd.aero.body_frame import Coordinates, body_fitted, coordinates, fitted_case, locate, turn_along, units
 from pdeherd.aero.case import total_coefficients, wall_count
 from pdeherd.aero.forces import Pair, Wall, coefficients, outward_normals, pressure_force, viscous_force
 from pdeherd.aero.shapes import from_outline
@@ -19,8 +19,9 @@ from pdeherd.data.clouds import Cloud, Samples, draw_points
 from pdeherd.data.dataset import Trajectory
 from pdeherd.data.points import points_of
 from pdeherd.data.shown import Shown
+from pdeherd.evaluation.metrics import root_mean_square
 from pdeherd.heads.code_mlp import CodeMLP, ConditionedMLP
-from pdeherd.heads.head import Blueprint, Condition, Episode, Material, Paths, Request, Row, root_mean_square
+from pdeherd.heads.head import Blueprint, Condition, Episode, Material, Paths, Request, Row
 from pdeherd.tokenizers.points import Codes, PointTokenizer
 from pdeherd.training.task import Batch, Metrics
 
@@ -43,6 +44,8 @@ def _rings(wall: Wall, heights: Float[Tensor, " ring"]) -> Coordinates:
 
 class Infinity(CodeMLP):
     parameter_count: ClassVar[int] = 2
+    needs_every_point: ClassVar[bool] = True  # for the forces
+    tokenizer_view = staticmethod(body_fitted)
     input_mean: Float[Tensor, " input"]
     input_scale: Float[Tensor, " input"]
     first_height: Float[Tensor, ""]  # of the training meshes' first points, where the friction is read
@@ -121,7 +124,7 @@ class Infinity(CodeMLP):
         fitted, own = self._prepared(episode.material, episode.row)
         drawn = draw_points(fitted, slice(1), episode.material.points, episode.rng)
         blur = np.pad(SHAPE_BLUR * episode.rng.standard_normal(len(self.input_mean) - 2, np.float32), (0, 2))
-        return own | {"blur": blur} | dict(zip(("points", "values", "weights"), drawn, strict=True))
+        return own | {"blur": blur} | drawn._asdict()
 
     def probes(self, wall: Wall) -> Coordinates:
         """The wall, and the points just above it."""

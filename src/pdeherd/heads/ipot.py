@@ -12,13 +12,11 @@ from pdeherd.layers.attention import (
     Block,
     Gather,
     Latents,
-    Locality,
-    Neighbourhood,
     Scatter,
     feature_count,
     fourier_features,
-    spread_localities,
 )
+from pdeherd.layers.locality import Locality, Neighbourhood, spread_localities
 from pdeherd.layers.scaling import Scaling
 from pdeherd.tokenizers.points import PointTokenizer
 from pdeherd.training.task import Batch, Metrics
@@ -80,7 +78,7 @@ class Ipot(Head):
     def row(self, episode: Episode) -> Row:
         material = episode.material
         drawn = draw_points(material.dataset[episode.row], episode.frames, material.points, episode.rng)
-        return dict(zip(("points", "values", "weights"), drawn, strict=True))
+        return drawn._asdict()
 
     def loss(self, batch: Batch, condition: Condition) -> Metrics:
         points, values, weights = (

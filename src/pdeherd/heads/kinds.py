@@ -1,17 +1,29 @@
-"""The heads by kind, and the model that users get of each."""
+"""The heads by kind: each one's network, the model that users get of it, and the protocol that measures that."""
 
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
-# Imported on first use: a forecast should not wait for the libraries of other heads.
+
+class Kind(NamedTuple):
+    """Classes by name, imported on first use: a forecast should not wait for the libraries of other heads."""
+
+    head: str
+    model: str = "inference.head_model.HeadModel"
+    evaluator: str = "evaluation.per_case.CaseEvaluator"
+
+
 HEADS = {
-    "unet": ("heads.unet.UNet", "inference.head_model.HeadModel"),
-    "mlp": ("heads.code_mlp.CodeMLP", "inference.head_model.HeadModel"),
-    "ode": ("heads.neural_ode.NeuralODE", "inference.head_model.HeadModel"),
-    "diffusion": ("heads.diffusion.Diffusion", "inference.head_model.HeadModel"),
-    "ipot": ("heads.ipot.Ipot", "inference.head_model.HeadModel"),
-    "timeflow": ("heads.timeflow.TimeFlow", "inference.head_model.SeriesModel"),
-    "infinity": ("heads.infinity.Infinity", "inference.airfoil_model.AirfoilModel"),
+    "unet": Kind("heads.unet.UNet"),
+    "mlp": Kind("heads.code_mlp.CodeMLP"),
+    "ode": Kind("heads.neural_ode.NeuralODE"),
+    "diffusion": Kind("heads.diffusion.Diffusion"),
+    "ipot": Kind("heads.ipot.Ipot"),
+    "timeflow": Kind(
+        "heads.timeflow.TimeFlow", "inference.head_model.SeriesModel", "evaluation.series.SeriesEvaluator"
+    ),
+    "infinity": Kind(
+        "heads.infinity.Infinity", "inference.airfoil_model.AirfoilModel", "evaluation.airfoils.AirfoilEvaluator"
+    ),
 }
 
 
@@ -21,8 +33,13 @@ def _imported(name: str) -> Any:
 
 
 def head_class(kind: str | None) -> Any:
-    return _imported(HEADS[str(kind)][0])
+    return _imported(HEADS[str(kind)].head)
 
 
 def model_class(kind: str | None) -> Any:
-    return _imported(HEADS[str(kind)][1])
+    return _imported(HEADS[str(kind)].model)
+
+
+def evaluator_class(kind: str | None) -> Any:
+    """Without a head, the one for a backbone of points."""
+    return _imported(HEADS.get(str(kind), Kind("")).evaluator)

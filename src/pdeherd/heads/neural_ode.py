@@ -7,8 +7,9 @@ import torch
 from torch import nn
 
 from pdeherd.acceleration import compile_for_training
+from pdeherd.evaluation.metrics import root_mean_square
 from pdeherd.heads.code_mlp import ConditionedMLP, Features
-from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Paths, Request, Row, root_mean_square
+from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Paths, Request, Row
 from pdeherd.tokenizers.points import PointTokenizer
 from pdeherd.training.task import Batch, Metrics
 

@@ -1,5 +1,7 @@
 """TimeFlow: the modulated field over time, fitted to what is known of a series and read wherever it is not."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -25,6 +27,7 @@ def _standardised(cloud: Cloud) -> tuple[Float[Tensor, "row 1 channel"], Float[T
 
 
 class TimeFlow(Head):
+    takes_series: ClassVar[bool] = True
     span: Float[Tensor, ""]  # of a training window, in the user's time
 
     def __init__(self, blueprint: Blueprint, tokenizer: PointTokenizer | None) -> None:

@@ -12,7 +12,8 @@ from pdeherd.acceleration import compile_for_training
 from pdeherd.backbone.continuous import CHANGE_SCALE, zeroed
 from pdeherd.data.clouds import Samples
 from pdeherd.data.points import grid_points
-from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Request, Row, root_mean_square
+from pdeherd.evaluation.metrics import root_mean_square
+from pdeherd.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Request, Row
 from pdeherd.layers.scaling import Scaling
 from pdeherd.tokenizers.convolution import Cells, ResidualBlock, cropped, extended, from_patches, to_patches
 from pdeherd.tokenizers.points import PointTokenizer

@@ -25,7 +25,7 @@ class CaseModel(ABC):
     frame: FrameFormat
     window: int
     most_examples: int
-    fewest_examples = 0
+    needs_examples = False
     is_stochastic = False
     # By step and channel, from validation data: the error, over the model's own spread if it has one.
     spread: Sequence[Sequence[float]] = ((0.0,),)

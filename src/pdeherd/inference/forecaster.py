@@ -116,8 +116,7 @@ class Forecaster:
             result[:, :, frames] = tokenizer.decode(tokens)
         return result
 
-    def _checked(self, values: Any, name: str, lead: tuple[str, ...], like: tuple[int, ...]) -> Tensor:
-        tensor = as_numbers(values, name)
+    def _checked(self, tensor: Tensor, name: str, lead: tuple[str, ...], like: tuple[int, ...]) -> Tensor:
         require_axes(tensor, name, lead, like)
         self.tokenizer.on(tuple(tensor.shape[len(lead) :]), name)
         return tensor
@@ -138,7 +137,7 @@ class Forecaster:
     def _checked_examples(self, examples: Any, like: tuple[int, ...]) -> Float[Tensor, "example time channel *space"]:
         if is_nothing(examples):
             return torch.zeros(0, self.window, *like)
-        checked = self._checked(examples, "examples", ("example", "time"), like)
+        checked = self._checked(as_numbers(examples, "examples"), "examples", ("example", "time"), like)
         if checked.shape[2] != like[0]:
             raise PdeherdError(f"examples have {checked.shape[2]} channels, and the history has {like[0]}.")
         self.continuation.require_room(len(checked))

@@ -24,7 +24,7 @@ class HeadModel(CaseModel):
         self.head, self.attachment = head, attachment
         self.network = nn.ModuleDict({"head": head} | ({"attachment": attachment} if attachment else {})).eval()
         self.frame, self.window, self.is_stochastic = head.frame, head.blueprint.window, head.is_stochastic
-        self.most_examples, self.fewest_examples = (attachment.examples, 1) if attachment else (0, 0)
+        self.most_examples, self.needs_examples = (attachment.examples, True) if attachment else (0, False)
         self.device = next(head.parameters()).device
         self.dtype = product_dtype(precision, self.device)
 

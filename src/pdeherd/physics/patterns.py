@@ -12,7 +12,7 @@ from torch.fft import fftfreq, irfft, irfft2, rfft, rfft2, rfftfreq
 
 from pdeherd.physics.equation import Environment, Equation, Frames, Parameters, Range, Trajectories
 from pdeherd.physics.sines import Lines, SineStarts
-from pdeherd.physics.spectral import Spectrum, lawson_rk4, wavenumbers
+from pdeherd.physics.spectral import Spectrum, lawson_rk4, steepening, wavenumbers
 
 
 class KuramotoSivashinsky(SineStarts):
@@ -30,13 +30,8 @@ class KuramotoSivashinsky(SineStarts):
 
     def solve(self, start: Lines, parameters: Parameters) -> Trajectories:
         points, k = start.shape[-1], wavenumbers(start, self.length)
-        flux = -0.5j * k * (k <= k[-1] * 2 / 3)
-
-        def nonlinear(spectrum: Spectrum) -> Spectrum:
-            return rfft(irfft(spectrum, points).square_()).mul_(flux)
-
         linear, frames = k**2 - parameters["viscosity"][:, None] * k**4, self.spin_up_frames + self.frames
-        spectra = lawson_rk4(rfft(start), linear, nonlinear, self.frame_time, self.substeps, frames)
+        spectra = lawson_rk4(rfft(start), linear, steepening(k, 0.5), self.frame_time, self.substeps, frames)
         return irfft(torch.stack(list(islice(spectra, self.spin_up_frames, None)), 1), points)[:, :, None]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from jaxtyping import Complex, Float, Inexact
 from torch import Tensor
+from torch.fft import irfft, rfft
 
 Spectrum = Complex[Tensor, "trajectory *modes"]
 
@@ -22,6 +23,12 @@ def gaussian_field(rng: np.random.Generator, points: int, tau: float, exponent: 
     size[0, 0] = 0
     real, imaginary = rng.standard_normal((2, points, points)) / math.sqrt(2)
     return np.fft.ifft2(size * (real + 1j * imaginary), norm="forward").real
+
+
+def steepening(k: Float[Tensor, " modes"], alpha: Tensor | float) -> Callable[[Spectrum], Spectrum]:
+    """-(alpha u^2)_x on a line, in two thirds of the modes."""
+    flux = -1j * k * alpha * (k <= k[-1] * 2 / 3)
+    return lambda spectrum: rfft(irfft(spectrum).square_()).mul_(flux)
 
 
 def lawson_rk4(

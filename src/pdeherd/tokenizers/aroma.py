@@ -12,12 +12,11 @@ from pdeherd.layers.attention import (
     Block,
     Gather,
     Latents,
-    Locality,
     Scatter,
     feature_count,
     fourier_features,
-    spread_localities,
 )
+from pdeherd.layers.locality import Locality, spread_localities
 from pdeherd.settings import TokenizerSettings, TokenizerShape
 from pdeherd.tokenizers.base import FrameFormat
 from pdeherd.tokenizers.points import Codes, PointTokenizer

@@ -68,9 +68,8 @@ class CoralTokenizer(PointTokenizer):
         return self._codes(self.groups, cloud)
 
     def posed(self, cloud: Cloud) -> Codes:
-        given, cells = self._codes([field for field in self.groups if field.is_given], cloud), self.given_cells
-        tokens = (given - self.code_mean[:cells]) / self.code_scale[:cells]
-        return nn.functional.pad(tokens, (0, 0, 0, self.tokens.cell_count - cells))
+        tokens = self.tokens_of(self._codes([field for field in self.groups if field.is_given], cloud))
+        return nn.functional.pad(tokens, (0, 0, 0, self.tokens.cell_count - self.given_cells))
 
     def _by_field(self, codes: Codes) -> Iterator[tuple[GroupField, torch.Tensor]]:
         return zip(self.groups, codes.flatten(1).chunk(len(self.groups), 1), strict=True)

@@ -40,21 +40,22 @@ def fitting(datasets: dict[Split, Dataset], settings: Settings) -> Callable[[], 
     return untrained
 
 
+def _report_on(tokenizer: GridTokenizer, dataset: Dataset, seed: int) -> dict[str, float]:
+    sample = sample_frames(dataset, SAMPLED_NUMBERS["validation"], seed)
+    return reconstruction_report(tokenizer.on(dataset.frame_shape, dataset.name), sample)
+
+
 def modal_tokenizer(validation: Dataset, settings: Settings) -> Tokenizer:
     """It has nothing to learn."""
     tokenizer = ModalTokenizer(FrameFormat.of(validation), settings.tokenizer.shape)
-    sample = sample_frames(validation, SAMPLED_NUMBERS["validation"], settings.seed)
-    tokenizer.report = reconstruction_report(tokenizer.on(validation.frame_shape, validation.name), sample)
+    tokenizer.report = _report_on(tokenizer, validation, settings.seed)
     return tokenizer
 
 
 def still_serves(tokenizer: Tokenizer, dataset: Dataset) -> bool:
     """Whether it reconstructs these data about as well as its own. Tokens of other physics or units would not do."""
-    if replace(tokenizer.frame, fields=dataset.fields) != FrameFormat.of(dataset) or not isinstance(
-        tokenizer, GridTokenizer
-    ):
+    if not isinstance(tokenizer, GridTokenizer) or tokenizer.frame.shape != dataset.frame_shape:
         return False
-    if tokenizer.frame.shape != dataset.frame_shape:
+    if replace(tokenizer.frame, fields=dataset.fields) != FrameFormat.of(dataset):
         return False
-    error = reconstruction_report(tokenizer, sample_frames(dataset, SAMPLED_NUMBERS["validation"], 0))["relative_l2"]
-    return error < max(2 * tokenizer.report["relative_l2"], 1e-3)
+    return _report_on(tokenizer, dataset, 0)["relative_l2"] < max(2 * tokenizer.report["relative_l2"], 1e-3)

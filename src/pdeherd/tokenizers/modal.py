@@ -12,6 +12,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from pdeherd.data.dataset import component_names
 from pdeherd.errors import PdeherdError
 from pdeherd.settings import TokenizerShape
 from pdeherd.tokenizers.base import FrameFormat, Frames, FrameTokens, GridTokenizer, Tokens
@@ -117,9 +118,8 @@ class ModalTokenizer(GridTokenizer):
                 f"{source} has frames of {list(shape)}, but they must be [channel, *space] with one to three axes "
                 f"of space, each of at most {LONGEST_AXIS:,} points."
             )
-        fields = ("u",) if shape[0] == 1 else tuple(f"u_{channel}" for channel in range(shape[0]))
         other = copy.copy(self)
-        other._take(FrameFormat(fields, tuple(shape[1:]), False))
+        other._take(FrameFormat(tuple(component_names("u", shape[0])), tuple(shape[1:]), False))
         return other
 
     def encode(self, frames: Frames) -> Tokens:

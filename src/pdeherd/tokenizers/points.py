@@ -55,19 +55,23 @@ class PointTokenizer(Tokenizer):
         self.code_mean.copy_(codes.mean(0))
         self.code_scale.copy_(deviation.maximum(0.5 * deviation.mean(-1, keepdim=True)).clamp(min=1e-12))
 
+    def tokens_of(self, codes: Codes) -> Codes:
+        """The leading cells may come alone."""
+        return (codes - self.code_mean[: codes.shape[1]]) / self.code_scale[: codes.shape[1]]
+
     def codes_of(self, tokens: Codes) -> Codes:
         return tokens * self.code_scale + self.code_mean
 
     def posed(self, cloud: Cloud) -> Codes:
         """The tokens of a steady case before it is solved."""
         blank = Cloud(cloud.points, self.scaling.blanked(cloud.values), cloud.weights)
-        return (self.analyse(blank) - self.code_mean) / self.code_scale
+        return self.tokens_of(self.analyse(blank))
 
     @torch.no_grad()
     def encode(self, values: Float[Tensor, "time channel point"], points: Float[Tensor, "point axis"]) -> Tokens:
         """A steady case becomes two frames, as it is posed and as it is solved, so that all problems are steps."""
         cloud = self.scaling.cloud(Cloud.of(values, points))
-        tokens = (self.analyse(cloud) - self.code_mean) / self.code_scale
+        tokens = self.tokens_of(self.analyse(cloud))
         return torch.cat([self.posed(cloud), tokens]) if self.frame.inputs else tokens
 
     @torch.no_grad()
