@@ -55,8 +55,9 @@ def test_a_change_of_units_changes_the_forecast_by_that_factor_alone(trained, fa
     np.testing.assert_allclose(scaled.samples / unit - 5, plain.samples, atol=2e-4)
 
 
-def test_any_grid_and_channels_even_constant_ones(trained):
-    model = library.load(trained("foundation"))
+@pytest.mark.parametrize("laws", [(), ("model.laws=true",)])
+def test_any_grid_and_channels_even_constant_ones(trained, laws):
+    model = library.load(trained("foundation", *laws))
     for frames in (waves(77, channels=3), waves(10, 31), np.full((10, 1, 40), 300, np.float32), np.zeros((10, 2, 16))):
         out = model.forecast(frames[:1], frames[None], samples=2)
         assert out.mean.shape == frames[1:].shape
@@ -76,10 +77,11 @@ def test_a_linear_law_is_read_from_the_examples_whatever_the_weights(trained):
     assert reader.after(from_standard(torch.tensor(forced[None, :1]).float(), kind), 10).precedent.trust.max() < 0.01
 
 
-def test_training_reads_what_decoding_does_and_nothing_of_later_frames_or_other_sequences():
+@pytest.mark.parametrize(("laws", "cells"), [(False, (4,)), (True, (4,)), (True, (2, 2))])
+def test_training_reads_what_decoding_does_and_nothing_of_later_frames_or_other_sequences(laws, cells):
     torch.manual_seed(0)
-    kind = FrameTokens((4,), True, 8, None, 2)
-    backbone = randomised(new_backbone(ModelSettings(width=32, depth=2, heads=2), kind, 999)).eval()
+    kind = FrameTokens(cells, True, 8, None, 2)
+    backbone = randomised(new_backbone(ModelSettings(width=32, depth=2, heads=2, laws=laws), kind, 999)).eval()
     tokens, row = torch.randn(1, 4, 4, 8, 8), backbone.row(((4,), (4, 4, 4)), 0, 1, torch.float32)
     tokens[:, 1:3] = tokens[:, 1:3, :1] * 0.9 ** torch.arange(4)[:, None, None]  # a linear law, to be trusted
 

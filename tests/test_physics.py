@@ -97,8 +97,8 @@ def test_combined_carries_a_soliton_at_fourth_order():
         soliton = lambda t: 6 / np.cosh(2**0.5 / 2 * (50 * np.arange(256) / 256 - 25 - 2 * t)) ** 2  # noqa: E731
         return error(solve(equation, soliton(0), alpha=0.5, beta=0.0, gamma=1.0)[1], soliton(1))
 
-    assert miss(400) < 1e-6
-    assert miss(200) / miss(400) > 12
+    assert miss(100) < 1e-6
+    assert miss(50) / miss(100) > 12
 
 
 @pytest.mark.parametrize("left", [-1, 1])
@@ -249,3 +249,36 @@ def test_the_assorted_family_holds_advection_diffusion_and_the_combined_equation
     spectral = split("combined", length=1, frame_time=1, frames=18).equation
     truth = solve(spectral, np.sin(x), alpha=0.01, beta=1e-4, gamma=2e-6)
     assert error(solve(split("assorted_nonlinear").equation, np.sin(x), **terms), truth) < 5e-3
+
+
+NOTHING = {"speed": 0.0, "diffusivity": 0.0, "dispersivity": 0.0, "noise": 0.0, "parity": 0}
+NOTHING |= {"flux": np.zeros(2), "reaction": np.zeros(3), "medium": np.zeros((2, 4)), "forcing": np.zeros((2, 4))}
+
+
+def varied(name, start, **terms):
+    return solve(split(name).equation, np.vstack([start, np.ones((16, 256))]), **NOTHING | terms)
+
+
+def test_the_varied_family_against_an_ode_integrator():
+    x, k = np.arange(256) / 256, 2 * np.pi * np.arange(129)
+    start, angle = np.sin(2 * np.pi * x), 2 * np.pi * (x + 1 / 512)
+
+    def along_x(u, order):
+        return np.fft.irfft((1j * k) ** order * np.fft.rfft(u))
+
+    def slope(t, u):
+        flux = (0.02 + 0.005 * np.cos(angle)) * u + 0.01 * u**2 / 2 - 0.005 * u**3 / 3
+        return 3e-4 * along_x(u, 2) - along_x(flux, 1) + 0.1 * (u - u**3) + 0.03 * np.sin(2 * angle)
+
+    truth = solve_ivp(slope, (0, 15), start, t_eval=np.arange(16), rtol=1e-7, atol=1e-9).y.T
+    waves = {"medium": [[0.005, 0, 0, 0], [0] * 4], "forcing": [[0] * 4, [0, 0.03, 0, 0]]}
+    terms = {"speed": 0.02, "flux": [0.01, -0.005], "diffusivity": 3e-4, "reaction": [0.1, 0, -0.1], "noise": 0.01}
+    assert error(varied("varied", start, **waves, **terms), truth + 0.01) < 1e-4
+
+
+def test_the_varied_family_between_walls():
+    x, t = np.pi * (np.arange(256) + 0.5) / 256, np.arange(16)[:, None]
+    insulated = varied("varied_walls", np.cos(3 * x), diffusivity=1e-3, parity=1)
+    assert error(insulated, np.cos(3 * x) * np.exp(-9e-3 * np.pi**2 * t)) < 1e-9
+    held = varied("varied_walls", np.sin(2 * x) / np.tanh(4 * np.sin(x)), diffusivity=1e-3, parity=-1)
+    assert error(held, np.sin(2 * x) * np.exp(-4e-3 * np.pi**2 * t)) < 1e-9

@@ -11,6 +11,7 @@ from helpers import drifting_waves, evaluation, pdeherd, refusal, snapshot
 
 import pdeherd as library
 from pdeherd.evaluation.protocol import Evaluator, best_trial
+from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 
 shares_runs = pytest.mark.xdist_group("trained")
 LEARNING = ["train.batch=16", "train.packs=[[2]]", "evaluation.trajectories=40", "data.periodic=true"]
@@ -163,3 +164,13 @@ def test_coverage_only_breaks_ties_in_crps(scores, chosen):
         for crps, held, spread in zip(scores, (0.9, 0.985, 0.99), (1.0, 1.1, 1.3), strict=True)
     ]
     assert best_trial(trials) is trials[chosen]
+
+
+def test_a_run_outlives_shards_that_are_made_again_with_other_rounding(tmp_path, monkeypatch):
+    pdeherd("pretrain", output=tmp_path / "run")
+    before, encode = snapshot(tmp_path / "run"), ConvolutionalTokenizer.encode
+    monkeypatch.setenv("PDEHERD_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(ConvolutionalTokenizer, "encode", lambda self, frames: encode(self, frames) * (1 + 2e-7))
+    pdeherd("pretrain", output=tmp_path / "run")
+    assert list((tmp_path / "cache/shards").iterdir())
+    assert snapshot(tmp_path / "run") == before

@@ -5,13 +5,13 @@ import pytest
 from helpers import error
 
 import pdeherd as library
-from pdeherd.model_folder import SHIPPED
+from pdeherd.model_folder import SHIPPED, model_folder
 
 
 def test_it_is_small_and_has_its_card():
-    files = [path for path in (SHIPPED / "herd-1d").rglob("*") if path.is_file()]
+    files = [path for path in SHIPPED.rglob("*") if path.is_file()]
     assert sum(path.stat().st_size for path in files) < 12e6
-    assert 'pdeherd.load("herd-1d")' in (SHIPPED / "herd-1d/README.md").read_text()
+    assert 'pdeherd.load("herd-1d")' in (model_folder("herd-1d") / "README.md").read_text()
 
 
 @pytest.mark.parametrize(("points", "amplitude"), [(128, 1e-6), (300, 1), (512, 1e6)])

@@ -12,6 +12,6 @@ data:
     alpha: [0, 1]
     beta: [0, 0.4]
     gamma: [0, 1]
-    substeps: 100
+    substeps: 20
   shifted:
     larger_terms: {alpha: [1, 1.2], gamma: [1, 1.2]}

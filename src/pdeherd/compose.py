@@ -84,6 +84,8 @@ def _own_file(overrides: dict[str, str]) -> Layer:
     if not is_yaml(overrides.get("recipe", "")):
         return {}
     own = flatten(read_yaml(path := Path(overrides.pop("recipe"))))
+    if own.get("backbone") == "herd-1d" and "head.kind" in own and "model.laws" not in own and "output" in own:
+        own |= {"backbone": "herd-1d-1"}  # the config.yaml of a run by release 0.2, which had one edition
     if empty := [key for key in ("recipe", "size", "data") if not own.get(key, True)]:
         raise PdeherdError(f"'{empty[0]}' has no value in {path}. Give it one, or remove the line.")
     if "data" in overrides or ("data.path" in overrides and own.get("data.equation", own.get("data"))):

@@ -12,7 +12,7 @@ from typing import Any
 
 from pdeherd.errors import NewerFormat, PdeherdError
 
-FORMAT_VERSIONS = {"dataset": 2, "tokenizer": 2, "shards": 1, "checkpoint": 1, "model": 2}
+FORMAT_VERSIONS = {"dataset": 2, "tokenizer": 2, "shards": 1, "checkpoint": 1, "model": 3}
 
 
 @contextmanager

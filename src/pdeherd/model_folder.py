@@ -10,6 +10,15 @@ from pdeherd.hub import could_be_on_hub, download_model
 DESCRIPTION = "pdeherd.json"
 WEIGHTS = "model.safetensors"
 SHIPPED = Path(__file__).parent / "models"
+# Earlier editions stay in the package, because runs that started from them need them to resume.
+NEWEST = {"herd-1d": "herd-1d-2"}
+
+
+def pinned(source: str) -> str:
+    """A name that will always stand for the same weights: a shipped model's newest edition, or an absolute path."""
+    if (path := Path(source).expanduser()).is_dir():
+        return str(path.resolve())
+    return NEWEST.get(source, source)
 
 
 def model_folder(source: str | Path, revision: str | None = None) -> Path:
@@ -17,8 +26,8 @@ def model_folder(source: str | Path, revision: str | None = None) -> Path:
     path = Path(source).expanduser()
     if path.is_dir():
         return path / "model" if (path / "model" / DESCRIPTION).exists() else path
-    if isinstance(source, str) and source in (folder.name for folder in SHIPPED.glob("*")):
-        return SHIPPED / source
+    if isinstance(source, str) and pinned(source) in (folder.name for folder in SHIPPED.glob("*")):
+        return SHIPPED / pinned(source)
     if isinstance(source, str) and (source.startswith("hf://") or could_be_on_hub(source)):
         return download_model(source.removeprefix("hf://"), revision)
     raise PdeherdError(f"There is no model folder at {source}. Check the path, or name a hub model as hf://org/name.")

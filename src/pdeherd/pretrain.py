@@ -6,6 +6,7 @@ import torch
 
 from pdeherd.backbone.pretraining import Pretraining, Start
 from pdeherd.data.remote import origin_of
+from pdeherd.data.shards import ShardSet
 from pdeherd.data.splits import Splits, SplitSource
 from pdeherd.errors import PdeherdError
 from pdeherd.evaluation import measuring
@@ -18,12 +19,15 @@ from pdeherd.inference.continuation import Continuation
 from pdeherd.inference.forecaster import Sampling
 from pdeherd.model_folder import WEIGHTS, describe, model_folder
 from pdeherd.run import Run
+from pdeherd.run_folder import stored_inputs
 from pdeherd.settings import Settings
 from pdeherd.stages import Stages, stages_of
 from pdeherd.tokenizers.kinds import load_tokenizer
 from pdeherd.training.loop import VALIDATION_STEPS, Weights
 from pdeherd.training.task import Task
 from pdeherd.world import World
+
+BY_ORIGIN = "origin-"
 
 
 class BackboneRun(Run):
@@ -35,15 +39,23 @@ class BackboneRun(Run):
         self.axes: set[int] = set()
         stages = stages_of(settings, world, self.kept_tokenizer)
         shards = [each.shards for each in stages]
-        keys, self.tokenizer_folder = [each.key for each in shards], shards[0].folder / "tokenizer"
-        start = None
+        self.tokenizer_folder, start, weights = shards[0].folder / "tokenizer", None, []
         if settings.backbone:
             start = self._start(pretrained := model_folder(settings.backbone))
-            keys.append(checksum(pretrained / WEIGHTS))
+            weights.append(checksum(pretrained / WEIGHTS))
         self.pretraining = Pretraining(settings, shards, start)
         self.axes |= {len(source.tokenizer.frame.grid) for source in self.pretraining.sources}
-        self.inputs = keys[0] if len(keys) == 1 else fingerprint(keys)
+        self.inputs = self._inputs(shards, weights)
         self.splits: list[SplitSource] = [self._splits(each) for each in stages]
+
+    def _inputs(self, shards: list[ShardSet], weights: list[str]) -> str:
+        stored = self.world.on_first_rank(lambda: stored_inputs(self.folder))
+        if stored and not stored.startswith(BY_ORIGIN):
+            # Until 0.3 a run knew its shards by their bytes. Generated data follow from the checked settings.
+            keys = [*(each.key for each in shards), *weights]
+            is_generated = not (self.settings.shards.source or any(data.path for data in self.settings.datasets))
+            return stored if is_generated else keys[0] if len(keys) == 1 else fingerprint(keys)
+        return BY_ORIGIN + fingerprint([each.origin for each in shards], weights)
 
     def _start(self, pretrained: Path) -> Start:
         assert self.tokenizer_folder

@@ -1,5 +1,7 @@
 """The output folder of a run, which no other run may overwrite."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ import yaml
 from pdeherd.compose import read_yaml
 from pdeherd.errors import PdeherdError
 from pdeherd.files import write_text
+from pdeherd.model_folder import DESCRIPTION, pinned
 from pdeherd.overrides import check, flatten
 from pdeherd.settings import PATHS, Settings, learnt_by_run
 
@@ -26,6 +29,14 @@ def settings_of(folder: Path) -> Settings:
 
 def has_progress(folder: Path) -> bool:
     return any(folder.glob("checkpoints/*step-*[0-9]")) or any((folder / name).exists() for name in RESULTS)
+
+
+def stored_inputs(folder: Path) -> str | None:
+    """What the run in this folder says that it was trained on."""
+    for path in (folder / "model" / DESCRIPTION, *folder.glob("checkpoints/step-*/checkpoint.json")):
+        with suppress(OSError, ValueError, KeyError):  # damage is reported where the file is needed
+            return json.loads(path.read_bytes())["inputs"]
+    return None
 
 
 def check_free_or_same(folder: Path, settings: Settings) -> None:
@@ -59,6 +70,5 @@ def write_settings(folder: Path, settings: Settings) -> None:
     content: dict[str, Any] = settings.model_dump() | {"output": str(folder.resolve()), "engine": None}
     for data in (content["data"], *content["mixture"]["datasets"], *content["mixture"]["held_out"]):
         data.update({name: str(Path(data[name]).expanduser().resolve()) for name in PATHS if data[name]})
-    if settings.backbone and Path(settings.backbone).expanduser().is_dir():
-        content["backbone"] = str(Path(settings.backbone).expanduser().resolve())
+    content["backbone"] = settings.backbone and pinned(settings.backbone)
     write_text(folder / "config.yaml", yaml.safe_dump(content, sort_keys=False, default_flow_style=None))

@@ -48,8 +48,14 @@ class ShardSet:
         self.open = lru_cache(OPEN_SHARDS)(self._open)
 
     @property
+    def origin(self) -> str:
+        """Stands for the data and the tokenizer. Shards that other hardware makes again differ only in rounding."""
+        sizes = [self.views("train"), *(entry["trajectories"] for entry in self.entries("train"))]
+        return fingerprint(self.manifest["data_key"], self.manifest["tokenizer_sha256"], sizes)
+
+    @property
     def key(self) -> str:
-        """Stands for the tokens and the tokenizer."""
+        """Stands for the very bytes of the tokens and the tokenizer."""
         sums = {split: [entry["sha256"] for entry in self.entries(split)] for split in self.manifest["splits"]}
         return fingerprint(sums, self.manifest["tokenizer_sha256"])
 

@@ -47,7 +47,7 @@ EQUATIONS: dict[str, type[Family]] = {
     "shallow_water": ShallowWater,
     "series": Seasonal,
 }
-# Raise when a solver's results change, so that cached datasets are made again.
+# Raise when a solver's results change by more than its error, so that cached datasets are made again.
 SOLVER_REVISION = 1
 POINTS_PER_PIECE = {False: 1 << 18, True: 1 << 21}  # by whether the problem is 2D
 CASES_PER_PIECE = 16

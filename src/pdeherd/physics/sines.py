@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.fft import irfft, rfft
 
 from pdeherd.physics.equation import Environment, Equation, Parameters, Range, Trajectories
-from pdeherd.physics.spectral import lawson_rk4, steepening, wavenumbers
+from pdeherd.physics.spectral import krogstad_rk4, steepening, wavenumbers
 from pdeherd.physics.weno import burgers_step
 
 Lines = Float[Tensor, "trajectory points"]
@@ -69,7 +69,7 @@ class Combined(SineStarts):
         points, k = start.shape[-1], wavenumbers(start, self.length)
         alpha, beta, gamma = (parameters[name][:, None] for name in ("alpha", "beta", "gamma"))
         linear = -beta * k**2 + 1j * gamma * k**3
-        spectra = lawson_rk4(rfft(start), linear, steepening(k, alpha), self.frame_time, self.substeps, self.frames)
+        spectra = krogstad_rk4(rfft(start), linear, steepening(k, alpha), self.frame_time, self.substeps, self.frames)
         return irfft(torch.stack(list(spectra), 1), points)[:, :, None]
 
 

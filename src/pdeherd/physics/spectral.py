@@ -27,8 +27,8 @@ def gaussian_field(rng: np.random.Generator, points: int, tau: float, exponent: 
 
 def steepening(k: Float[Tensor, " modes"], alpha: Tensor | float) -> Callable[[Spectrum], Spectrum]:
     """-(alpha u^2)_x on a line, in two thirds of the modes."""
-    flux = -1j * k * alpha * (k <= k[-1] * 2 / 3)
-    return lambda spectrum: rfft(irfft(spectrum).square_()).mul_(flux)
+    flux = -1j * k * alpha * (k <= k[-1] * 2 / 3) / (2 * len(k) - 2) ** 2
+    return lambda spectrum: rfft(irfft(spectrum, norm="forward").square_()).mul_(flux)
 
 
 def lawson_rk4(
@@ -52,4 +52,44 @@ def lawson_rk4(
             fourth = nonlinear(middle.add(third, alpha=step).mul_(half))
             slope = first.add_(second.add_(third), alpha=2)
             spectrum = middle.add_(slope, alpha=step / 6).mul_(half).add_(fourth, alpha=step / 6)
+        yield spectrum
+
+
+def _phis(z: Tensor) -> list[Tensor]:
+    """exp(z) and the first three of its divided differences. Near zero their series avoids the cancellation."""
+    terms, is_small = 16 if z.real.dtype == torch.float64 else 9, (z * z.conj()).real < 1
+    series = [torch.full_like(z, 1 / math.factorial(terms + 1))]
+    for power in range(terms, 0, -1):
+        series.append((series[-1] * z).add_(1 / math.factorial(power)))
+    phis, inverse = [z.exp()], z.reciprocal()
+    for order in range(3):
+        phis.append(torch.where(is_small, series[-1 - order], (phis[-1] - 1 / math.factorial(order)) * inverse))
+    return phis
+
+
+def krogstad_rk4(
+    spectrum: Spectrum,
+    linear: Inexact[Tensor, "trajectory *modes"],
+    nonlinear: Callable[[Spectrum], Spectrum],
+    frame_time: float,
+    substeps: int,
+    frames: int,
+) -> Iterator[Spectrum]:
+    """The same by exponential time differencing, which needs far fewer steps where the linear part turns modes fast."""
+    step = frame_time / substeps
+    (half, a, b, _), (whole, c, d, e) = _phis(linear * step / 2), _phis(linear * step)
+    weights = a / 2, b, c, 2 * d, 2 * d - 4 * e, 4 * e - d
+    half, whole, to_second, to_third, euler, to_fourth, of_middle, of_fourth = (
+        part.to(spectrum.dtype) for part in (half, whole, *(step * weight for weight in weights))
+    )
+    yield spectrum
+    for _ in range(frames - 1):
+        for _ in range(substeps):
+            # Later slopes are taken relative to the first, which saves a product in each stage.
+            first = nonlinear(spectrum)
+            middle, spectrum = (half * spectrum).addcmul_(to_second, first), (whole * spectrum).addcmul_(euler, first)
+            second = nonlinear(middle).sub_(first)
+            third = nonlinear(middle.addcmul_(to_third, second)).sub_(first)
+            fourth = nonlinear(torch.addcmul(spectrum, to_fourth, third)).sub_(first)
+            spectrum.addcmul_(of_middle, second.add_(third)).addcmul_(of_fourth, fourth)
         yield spectrum

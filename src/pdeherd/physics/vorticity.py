@@ -10,7 +10,8 @@ import torch
 from jaxtyping import Float
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
-from torch.fft import fftfreq, irfft2, rfft2, rfftfreq
+from torch.fft import fft, fftfreq, ifft, irfft, irfft2, rfft, rfftfreq
+from torch.nn.functional import avg_pool2d
 
 from pdeherd.physics.equation import Environment, Equation, Frames, Parameters, Range, Trajectories
 from pdeherd.physics.spectral import Spectrum, gaussian_field, lawson_rk4
@@ -58,11 +59,13 @@ class Vorticity(Equation):
 
     def solve(self, start: Squares, parameters: Parameters) -> Trajectories:
         n = self.solver_points
-        advection, k2 = _advection(start)
+        # Advection stirs no higher modes, and a start has none.
+        columns = math.ceil(max(n / 3, self.points / 2 + 1, 6 * self.peak_wavenumber))
+        advection, k2 = _advection(start, columns)
         linear = -parameters["viscosity"][:, None, None] * k2
-        spectra = lawson_rk4(rfft2(start), linear, advection, self.frame_time, self.substeps, self.frames)
-        blocks = [torch.nn.functional.avg_pool2d(irfft2(spectrum)[:, None], n // self.points) for spectrum in spectra]
-        return torch.stack(blocks, 1)
+        steps = self.frame_time, self.substeps, self.frames
+        spectra = lawson_rk4(_spectrum(start, columns), linear, advection, *steps)
+        return torch.stack([avg_pool2d(irfft2(each.mT, (n, n))[:, None], n // self.points) for each in spectra], 1)
 
 
 class NavierStokes(Equation):
@@ -89,32 +92,41 @@ class NavierStokes(Equation):
         """A solve would spin up again."""
 
     def solve(self, start: Squares, parameters: Parameters) -> Trajectories:
-        n, (advection, k2) = self.solver_points, _advection(start)
+        n, (advection, k2) = self.solver_points, _advection(start, self.solver_points)
         line = 2 * math.pi / n * torch.arange(n).to(start)
-        forcing = parameters["forcing"][:, None, None] * rfft2(
-            (line[:, None] + line).sin() + (line[:, None] + line).cos()
-        )
+        diagonal = line[:, None] + line
+        forcing = parameters["forcing"][:, None, None] * _spectrum(diagonal.sin() + diagonal.cos(), n)
         linear = -parameters["viscosity"][:, None, None] * (2 * math.pi) ** 2 * k2
         steps = self.frame_time, self.substeps, self.spin_up_frames + self.frames
-        spectra = lawson_rk4(rfft2(start), linear, lambda spectrum: advection(spectrum).add_(forcing), *steps)
-        kept = torch.stack(list(islice(spectra, self.spin_up_frames, None)), 1)[:, :, None] / n**2
+        spectra = lawson_rk4(_spectrum(start, n), linear, lambda spectrum: advection(spectrum).add_(forcing), *steps)
+        kept = torch.stack(list(islice(spectra, self.spin_up_frames, None)), 1)[:, :, None].mT / n**2
         half = min(n, self.points) // 2
         gap = kept.new_zeros(*kept.shape[:3], self.points - 2 * half, half)
         modes = torch.cat([kept[..., :half, :half], gap, kept[..., -half:, :half]], -2)
         return irfft2(modes, (self.points, self.points), norm="forward")
 
 
-def _advection(like: Squares) -> tuple[Callable[[Spectrum], Spectrum], Float[Tensor, "x y"]]:
+def _spectrum(squares: Float[Tensor, "... x y"], columns: int) -> Spectrum:
+    """The first `columns` modes along y, which spares the others their transforms along x. Its axes are y, then x."""
+    return fft(rfft(squares)[..., :columns].mT.contiguous())
+
+
+def _advection(like: Squares, columns: int) -> tuple[Callable[[Spectrum], Spectrum], Float[Tensor, "columns x"]]:
     """-(u . grad) w, which is the same on a square of any side, and the squared mode numbers."""
     n = like.shape[-1]
-    kx, ky = fftfreq(n, 1 / n).to(like)[:, None], rfftfreq(n, 1 / n).to(like)
+    kx, ky = fftfreq(n, 1 / n).to(like), rfftfreq(n, 1 / n).to(like)[:columns, None]
     k2, kept = kx**2 + ky**2, (kx.abs() < n / 3) & (ky < n / 3)
-    to_velocity = torch.stack([1j * ky / k2.clamp(min=1), -1j * kx / k2.clamp(min=1)])[:, None]
-    shear, strain = ((kx**2 - ky**2) * kept).to(to_velocity), (kx * ky * kept).to(to_velocity)
+    to_velocity = torch.stack([1j * ky / k2.clamp(min=1), -1j * kx / k2.clamp(min=1)])[:, None] / n**2
+    strain, shear = ((kx * ky * kept).to(to_velocity), ((kx**2 - ky**2) * kept).to(to_velocity))
+    padded, products = to_velocity.new_zeros(2, len(like), n, n // 2 + 1), like.new_empty(2, *like.shape)
 
     def advection(spectrum: Spectrum) -> Spectrum:
         # Basdevant's form takes four transforms where the plain one takes five.
-        u, v = irfft2(to_velocity * spectrum)
-        return rfft2(u * v).mul_(shear).addcmul_(strain, rfft2(v.square_().sub_(u.square_())))
+        padded[..., :columns] = ifft(to_velocity * spectrum, norm="forward").mT
+        u, v = irfft(padded, norm="forward")
+        torch.mul(u, v, out=products[0])
+        torch.addcmul(v.square_(), u, u, value=-1, out=products[1])
+        mixed, unequal = _spectrum(products, columns)
+        return mixed.mul_(shear).addcmul_(strain, unequal)
 
     return advection, k2

@@ -93,8 +93,8 @@ class Checkpoints:
 
 def changed_inputs(run: Path) -> PdeherdError:
     return PdeherdError(
-        f"{run} holds a run on other tokens: the data or the tokenizer have changed since. "
-        "Choose another output= folder."
+        f"{run} holds a run on other inputs: the data, the tokenizer or the backbone have changed since. "
+        f"Choose another output= folder, or resume that run as it was with recipe={run / 'config.yaml'}."
     )
 
 
