@@ -1,0 +1,54 @@
+"""Every kind of run, on the stand-in for a GPU."""
+
+import pytest
+import torch
+from helpers import evaluation, pdeherd
+from stand_in_gpu import stand_in_gpu
+
+pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the real one is tested instead")
+BRIEF = [f"{stage}train.{key}" for stage in ("", "tokenizer.") for key in ("steps=10", "compile=true")]
+BRIEF += ["evaluation.trajectories=4", "evaluation.ensemble_trajectories=2"]
+
+
+def test_the_stand_in_refuses_what_cuda_would():
+    with stand_in_gpu() as gpu:
+        there = torch.ones(2).to("cuda")
+        assert (2 * there).is_cuda
+        assert there.cpu().numpy().sum() == 2
+        for mistake in (lambda: there + torch.ones(2), there.numpy):
+            with pytest.raises(AssertionError):
+                mistake()
+        gpu.capturing = True
+        with pytest.raises(AssertionError, match="waits"):
+            there[there > 0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "job",
+    [
+        "recipe=herd_1d data=combined",
+        "recipe=herd_2d data=vorticity",
+        "recipe=zebra_1d data=burgers evaluation.generated=2",
+        "recipe=zebra_gmm data=wave_b",
+        "recipe=foundation",
+        "recipe=shipped_1d",
+        "recipe=adapt backbone=herd-1d data=kuramoto_sivashinsky finetune.lora_rank=2",
+        "recipe=zebra_unet backbone=herd-1d data=advection",
+        "recipe=coral_dynamics",
+        "recipe=coral_geometry",
+        "recipe=aroma_dynamics",
+        "recipe=aroma_herd",
+        "recipe=ipot_steady",
+        "recipe=ipot_dynamics",
+        "recipe=timeflow",
+        "recipe=infinity",
+    ],
+)
+def test_tensors_are_where_they_belong_and_graphs_never_wait(job, tmp_path, empty_cache, request):
+    if "infinity" in job:
+        request.getfixturevalue("openfoam")
+    with stand_in_gpu() as gpu:
+        pdeherd("pretrain", *job.split(), *BRIEF, output=tmp_path / "run")
+    assert gpu.captures
+    assert evaluation(tmp_path / "run")["relative_l2"] > 0
