@@ -18,7 +18,9 @@ from transformers import CompileConfig, LlamaForCausalLM
 
 from pdeherd.acceleration import default_device, keep_freed_memory, product_dtype
 from pdeherd.backbone.layout import row_length
-from pdeherd.backbone.objectives import OBJECTIVES
+from pdeherd.backbone.llama import Backbone
+from pdeherd.backbone.objectives import new_backbone
+from pdeherd.backbone.stock import llama_config
 from pdeherd.backbone.task import PretrainTask, Source, sequences_of
 from pdeherd.compose import compose
 from pdeherd.files import write_text
@@ -41,6 +43,10 @@ ON_GPU = DEVICE.type == "cuda"
 WINDOW = 10
 
 
+def config_of(backbone: Backbone) -> Any:
+    return llama_config(backbone.settings, backbone.tokens, backbone.context)
+
+
 def untrained(settings: Settings) -> Forecaster:
     grid = (256,) if settings.recipe.endswith("1d") else (64, 64)
     shape = settings.tokenizer
@@ -50,7 +56,7 @@ def untrained(settings: Settings) -> Forecaster:
         )
     with torch.device(DEVICE):
         tokenizer = ConvolutionalTokenizer(FrameFormat(("u",), grid, True), shape)
-        backbone = OBJECTIVES[settings.model.objective](settings.model, tokenizer.tokens, 8192)
+        backbone = new_backbone(settings.model, tokenizer.tokens, 8192)
     return Forecaster(tokenizer, Continuation(backbone.to(DEVICE), WINDOW, 1), Sampling())
 
 
@@ -140,8 +146,7 @@ def train(dims: str) -> list[dict[str, Any]]:
     ids, bf16 = torch.randint(256, (rows, length), device=DEVICE), product_dtype("auto", DEVICE) == torch.bfloat16
     name = "bf16" if bf16 else "fp32"
     peers = {
-        f"{name}{', compiled' * fast}": stock_training(backbone.llama_config(), ids, bf16, fast)
-        for fast in (False, True)
+        f"{name}{', compiled' * fast}": stock_training(config_of(backbone), ids, bf16, fast) for fast in (False, True)
     }
     seconds = race({"ours": ours, **peers}, 2, calls=20 if ON_GPU else 1, warm_up=5 if ON_GPU else 1)
     rates = {name: ids.numel() / time for name, time in seconds.items()}
@@ -159,7 +164,7 @@ def generate(dims: str) -> list[dict[str, Any]]:
     for dtype in (torch.bfloat16,) if ON_GPU else (torch.bfloat16, torch.float32):
         for fast in (False, True):
             name = f"{str(dtype).removeprefix('torch.')}{', static cache and compiled' * fast}"
-            contenders[name] = stock_generation(backbone.llama_config(), session.prompt_length, new, dtype, fast)
+            contenders[name] = stock_generation(config_of(backbone), session.prompt_length, new, dtype, fast)
     if ON_GPU:
         torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for every cache length, which would slow the peer
     seconds = race(contenders, 3 if dims == "1d" else 1, warm_up=2 if ON_GPU else 1)

@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from pdeherd.backbone.objectives import OBJECTIVES
+from pdeherd.backbone.objectives import new_backbone
 from pdeherd.cli import main
 from pdeherd.compose import compose
 from pdeherd.overrides import parse
@@ -120,7 +120,7 @@ def drifting_waves(environments=10, per_environment=4, frames=8, points=32, seed
 def random_backbone(objective, cells=(4,), periodic=True):
     torch.manual_seed(0)
     tokens = FrameTokens(cells, periodic, 2, 16) if objective == "next_token" else FrameTokens(cells, periodic, 3, None)
-    backbone = OBJECTIVES[objective](ModelSettings(objective=objective, width=32, depth=2, heads=2), tokens, 1000)
+    backbone = new_backbone(ModelSettings(objective=objective, width=32, depth=2, heads=2), tokens, 1000)
     return randomised(backbone)
 
 

@@ -16,6 +16,7 @@ from pdeherd.backbone.mixture import BLUR
 from pdeherd.backbone.next_token import pick
 from pdeherd.backbone.objectives import OBJECTIVES
 from pdeherd.backbone.positions import axis_positions, tagged
+from pdeherd.backbone.stock import llama_config
 from pdeherd.tokenizers.base import FrameTokens
 
 sequences = st.lists(st.lists(st.integers(1, 5), min_size=1, max_size=3).map(tuple), min_size=1, max_size=3).map(tuple)
@@ -84,7 +85,10 @@ def test_nothing_sees_another_sequence_or_a_later_frame(objective):
 
 def test_next_token_loss_is_that_of_the_stock_llama_on_each_sequence_alone():
     backbone = random_backbone("next_token")
-    tokens, stock = random_tokens(backbone, 1, 3, 3), LlamaForCausalLM(backbone.llama_config())
+    tokens, stock = (
+        random_tokens(backbone, 1, 3, 3),
+        LlamaForCausalLM(llama_config(backbone.settings, backbone.tokens, backbone.context)),
+    )
     backbone.use_geometry(torch.randn(16, 4))
     backbone.geometry.to_output.data.normal_(std=0.2)
     ours = backbone.loss(tokens, torch.ones(1, 3, dtype=torch.bool), None, plain_row(backbone, rows=1, length=90))

@@ -161,6 +161,10 @@ class ModelSettings(Section):
     components: PositiveInt = 4
     laws: bool = False
 
+    @property
+    def mlp_width(self) -> int:
+        return round(self.mlp_ratio * self.width)
+
     @validator(mode="after")
     def _heads_divide_the_width(self) -> "ModelSettings":
         if self.width % (2 * self.heads) or self.width < 16 * self.heads:

@@ -41,7 +41,7 @@ class ContinuousBackbone(Backbone):
 def _place_features(tokens: FrameTokens) -> Float[Tensor, "cell feature"]:
     if tokens.periodic:
         return torch.zeros(tokens.cell_count, 0)
-    places = torch.unravel_index(torch.arange(tokens.cell_count), tokens.cells)
+    places = tokens.places[1:]
     fractions = torch.stack([(place + 0.5) / cells for place, cells in zip(places, tokens.cells, strict=True)], 1)
     angles = (math.pi * fractions[..., None] * 2 ** torch.arange(PLACE_WAVES)).flatten(1)
     return torch.cat([angles.cos(), angles.sin()], 1)

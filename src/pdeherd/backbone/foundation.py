@@ -27,7 +27,7 @@ FLAGS = 3 * AXES + 2 * CHANNEL_WAVES
 @lru_cache
 def _flags(tokens: FrameTokens, device: torch.device) -> Float[Tensor, "cell flag"]:
     """The axes there are, the edges that a cell touches, and its channel. Inner cells all look alike."""
-    channel, *places = torch.unravel_index(torch.arange(tokens.cell_count), (tokens.channels or 1, *tokens.cells))
+    channel, *places = tokens.places
     edges = [[place >= 0, place == 0, place == cells - 1] for place, cells in zip(places, tokens.cells, strict=True)]
     by_axis = F.pad(torch.stack([flag for axis in edges for flag in axis], 1).float(), (0, 3 * (AXES - len(edges))))
     angles = math.pi / 2 * channel[:, None] / 2 ** torch.arange(CHANNEL_WAVES)

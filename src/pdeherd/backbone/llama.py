@@ -11,13 +11,11 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int, Shaped
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
-from transformers import AttentionInterface, LlamaConfig, LlamaModel
-from transformers.models.llama.modeling_llama import LlamaDecoderLayer
 
 from pdeherd.acceleration import compiled, products_in
-from pdeherd.backbone.attention import Attention, Heads, best_attention
-from pdeherd.backbone.layout import BOS, EOS, MARKERS, Layout, Sequences, lay_out
-from pdeherd.backbone.positions import Positions, axis_positions, stock_positions, tagged
+from pdeherd.backbone.attention import Attention, best_attention
+from pdeherd.backbone.layout import MARKERS, Layout, Sequences, lay_out
+from pdeherd.backbone.positions import Positions, axis_positions, stock_positions
 from pdeherd.backbone.prompt_scale import PromptScale
 from pdeherd.settings import ModelSettings
 from pdeherd.tokenizers.base import FrameTokens
@@ -40,19 +38,28 @@ class Row:
     dtype: torch.dtype
 
 
-def _attend(
-    module: nn.Module, query: Heads, key: Heads, value: Heads, mask: None, *, scaling: float, **extra: Any
-) -> tuple[Float[Tensor, "row position head size"], None]:
-    if extra["tags"] is not None:
-        query, key = tagged(query, key, extra["tags"])
-    return extra["packed"](query.to(value.dtype), key.to(value.dtype), value, scaling).transpose(1, 2), None
-
-
-AttentionInterface.register("pdeherd", _attend)
-
-
 def _run_layer(layer: nn.Module, hidden: Hidden, positions: Positions, attention: Attention) -> Hidden:
     return layer(hidden, position_embeddings=(positions.cos, positions.sin), packed=attention, tags=positions.tags)
+
+
+def _bare_weights(settings: ModelSettings, vocabulary: int) -> nn.Module:
+    """Room for a Llama's weights, under its names. `new_backbone` puts the Llama itself in its place."""
+    width, inner = settings.width, settings.mlp_width
+
+    def weights(**shapes: tuple[int, ...]) -> nn.ModuleDict:
+        return nn.ModuleDict(
+            {name: nn.ParameterDict({"weight": nn.Parameter(torch.empty(shape))}) for name, shape in shapes.items()}
+        )
+
+    def layer() -> nn.Module:
+        parts = weights(input_layernorm=(width,), post_attention_layernorm=(width,))
+        parts["self_attn"] = weights(**{f"{name}_proj": (width, width) for name in "qkvo"})
+        parts["mlp"] = weights(gate_proj=(inner, width), up_proj=(inner, width), down_proj=(width, inner))
+        return parts
+
+    model = weights(embed_tokens=(vocabulary, width), norm=(width,))
+    model["layers"] = nn.ModuleList(layer() for _ in range(settings.depth))
+    return model
 
 
 class Backbone(nn.Module, ABC):
@@ -69,37 +76,17 @@ class Backbone(nn.Module, ABC):
         self.settings, self.tokens, self.context = settings, tokens, context
         self.first_marker = tokens.codebook or 0
         self.units_per_frame = 1 if self.whole_frames else tokens.per_frame
-        self.model = LlamaModel(self.llama_config(attn_implementation="pdeherd"))
+        self.model: Any = _bare_weights(settings, self.first_marker + MARKERS)
         self.run_layer: Callable[..., Hidden] = _run_layer
         self.recomputes_activations = False
-        if settings.init == "tuned":
-            nn.init.normal_(self.model.embed_tokens.weight, std=0.5)
-            for name, weight in self.model.layers.named_parameters():
-                if name.endswith(("o_proj.weight", "down_proj.weight")):
-                    nn.init.zeros_(weight)
-                elif weight.ndim > 1:
-                    nn.init.normal_(weight, std=settings.width**-0.5)
-
-    def llama_config(self, **options: Any) -> LlamaConfig:
-        return LlamaConfig(
-            vocab_size=self.first_marker + MARKERS,
-            hidden_size=self.settings.width,
-            intermediate_size=round(self.settings.mlp_ratio * self.settings.width),
-            num_hidden_layers=self.settings.depth,
-            num_attention_heads=self.settings.heads,
-            max_position_embeddings=self.context,
-            bos_token_id=self.first_marker + BOS,
-            eos_token_id=self.first_marker + EOS,
-            **options,
-        )
 
     @property
     def device(self) -> torch.device:
         return self.model.norm.weight.device
 
     @property
-    def layers(self) -> list[LlamaDecoderLayer]:
-        return list(self.model.layers)  # type: ignore[arg-type]
+    def layers(self) -> list[Any]:
+        return list(self.model.layers)
 
     def on(self, tokens: FrameTokens) -> Self:
         """The same weights, for frames of these tokens. Only a foundation model takes more than one kind."""
@@ -122,10 +109,11 @@ class Backbone(nn.Module, ABC):
 
     def lay_out(self, sequences: Sequences, length: int = 0) -> tuple[Layout, Positions]:
         layout = lay_out(sequences, self.tokens.cell_count, self.tokens.per_cell, self.whole_frames, length)
+        head_size = self.settings.width // self.settings.heads
         if self.is_stock:
-            positions = stock_positions(layout, self.model.rotary_emb.inv_freq.cpu())
+            positions = stock_positions(layout, head_size)
         else:
-            positions = axis_positions(layout, self.tokens, self.settings.width // self.settings.heads)
+            positions = axis_positions(layout, self.tokens, head_size)
         return layout.to(self.device), positions.map(lambda table: table.to(self.device))
 
     def row(self, sequences: Sequences, length: int, rows: int, dtype: torch.dtype, compile: bool = False) -> Row:

@@ -21,5 +21,5 @@ def merge_lora(backbone: Backbone) -> None:
     for parent in list(backbone.model.layers.modules()):
         for name, child in parent.named_children():
             if hasattr(child, "get_base_layer"):
-                child.merge()  # type: ignore[operator]
-                setattr(parent, name, child.get_base_layer())  # type: ignore[operator]
+                child.merge()
+                setattr(parent, name, child.get_base_layer())

@@ -64,8 +64,7 @@ class NextToken(Backbone):
         return table.addmm(self.geometry.features, self.geometry.to_output) if self.geometry else table
 
     def _logits(self, hidden: Float[Tensor, "*lead width"]) -> Float[Tensor, "*lead vocabulary"]:
-        norm = self.model.norm
-        return F.linear(F.rms_norm(hidden, hidden.shape[-1:], norm.weight, norm.variance_epsilon), self._output_table())
+        return F.linear(F.rms_norm(hidden, hidden.shape[-1:], self.model.norm.weight, 1e-6), self._output_table())
 
     def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new 1 width"]:
         return F.embedding(units[..., self.units_per_frame :, :, 0], self._input_table())

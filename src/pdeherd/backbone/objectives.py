@@ -12,6 +12,14 @@ from pdeherd.tokenizers.base import FrameTokens
 OBJECTIVES: dict[str, type[Backbone]] = {"next_token": NextToken, "next_frame": NextFrame, "mixture": Mixture}
 
 
-def new_backbone(settings: ModelSettings, tokens: FrameTokens, context: int) -> Backbone:
-    foundation = Guided if settings.laws else Foundation
-    return (foundation if tokens.channels else OBJECTIVES[settings.objective])(settings, tokens, context)
+def new_backbone(settings: ModelSettings, tokens: FrameTokens, context: int, only_decodes: bool = False) -> Backbone:
+    """One that `only_decodes` has its Llama's weights and not the Llama, which is all that a `Decoder` needs."""
+    objective = (Guided if settings.laws else Foundation) if tokens.channels else OBJECTIVES[settings.objective]
+    if only_decodes:
+        return objective(settings, tokens, context)
+    from pdeherd.backbone.stock import new_llama
+
+    llama, backbone = new_llama(settings, tokens, context), objective(settings, tokens, context)
+    llama.norm.requires_grad_(backbone.model.norm.weight.requires_grad)
+    backbone.model = llama
+    return backbone

@@ -29,7 +29,8 @@ class Positions:
         return Positions(change(self.cos), change(self.sin), None if self.tags is None else change(self.tags))
 
 
-def stock_positions(layout: Layout, frequencies: Float[Tensor, " pair"]) -> Positions:
+def stock_positions(layout: Layout, head_size: int) -> Positions:
+    frequencies = 1 / 10000 ** (torch.arange(0, head_size, 2) / head_size)
     angles = (layout.offset[:, None] * frequencies).repeat(1, 1, 2)
     return Positions(angles.cos(), angles.sin(), None)
 
@@ -39,7 +40,7 @@ def axis_positions(layout: Layout, tokens: FrameTokens, head_size: int) -> Posit
     pairs, dims = head_size // 2, len(tokens.cells)
     per_axis = pairs * 3 // 8 if dims == 1 else (pairs * 3 // 4 - TAG_PAIRS) // dims
     angles = [layout.frame[:, None] * 1.6 * torch.logspace(0, -1, pairs // 4)]
-    places = torch.unravel_index(layout.cell % math.prod(tokens.cells), tokens.cells)
+    places = tokens.places[1:, layout.cell]
     for place, cells in zip(places, tokens.cells, strict=True):
         turns = torch.logspace(0, math.log10(max(1, 3 * cells / 8)), per_axis)
         turns = turns.round() if tokens.periodic else turns * torch.linspace(0.5, 1, per_axis)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -80,8 +80,8 @@ class Head(nn.Module, ABC):
     takes_trajectories: ClassVar[bool] = True
     takes_series: ClassVar[bool] = False
     needs_every_point: ClassVar[bool] = False
-    # What its tokenizer is fitted to, if not the data as they are.
-    tokenizer_view: ClassVar[Callable[[Dataset], Dataset] | None] = None
+    # A function from a dataset to what the tokenizer is fitted to, if that is not the data as they are.
+    tokenizer_view: ClassVar[Any] = None
 
     def __init__(self, blueprint: Blueprint, tokenizer: PointTokenizer | None) -> None:
         super().__init__()

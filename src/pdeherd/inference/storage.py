@@ -44,8 +44,8 @@ def _describe_backbone(backbone: Backbone) -> Description:
     return {"model": backbone.settings.model_dump(), "context": backbone.context}
 
 
-def _described_backbone(description: Description, tokenizer: Tokenizer) -> Backbone:
-    return new_backbone(ModelSettings(**description["model"]), tokenizer.tokens, description["context"])
+def _described_backbone(description: Description, tokenizer: Tokenizer, only_decodes: bool = False) -> Backbone:
+    return new_backbone(ModelSettings(**description["model"]), tokenizer.tokens, description["context"], only_decodes)
 
 
 def _describe_head(model: HeadModel) -> Description:
@@ -87,7 +87,10 @@ def save(model: Model, folder: Path, settings: Settings, inputs: str) -> None:
         description = _describe_backbone(model.backbone)
         model.tokenizer.save(folder / "tokenizer")
         if model.backbone.is_stock:
-            model.backbone.llama_config(architectures=["LlamaForCausalLM"]).to_json_file(folder / "config.json")
+            from pdeherd.backbone.stock import llama_config
+
+            shape = model.backbone.settings, model.backbone.tokens, model.backbone.context
+            llama_config(*shape, architectures=["LlamaForCausalLM"]).to_json_file(folder / "config.json")
     if isinstance(model, Forecaster):
         description |= {"sampling": asdict(model.sampling), "axes": model.axes}
     else:
@@ -96,10 +99,10 @@ def save(model: Model, folder: Path, settings: Settings, inputs: str) -> None:
     write_versioned(folder / DESCRIPTION, "model", description | {"recipe": shareable(settings)})
 
 
-def load_backbone(folder: Path) -> tuple[Backbone, Tokenizer]:
+def load_backbone(folder: Path, only_decodes: bool = False) -> tuple[Backbone, Tokenizer]:
     tokenizer = load_tokenizer(folder / "tokenizer")
     with torch.random.fork_rng([]):  # loading leaves the caller's random numbers alone
-        backbone = _described_backbone(describe(folder), tokenizer)
+        backbone = _described_backbone(describe(folder), tokenizer, only_decodes)
     backbone.load_state_dict(read_tensors(folder / WEIGHTS))
     return backbone, tokenizer
 
@@ -121,7 +124,7 @@ def load(
         model = head_model(head.to(device), attachment and attachment.to(device), precision)
         model.network.load_state_dict(read_tensors(folder / WEIGHTS))
     else:
-        backbone, tokenizer = (part.to(device) for part in load_backbone(folder))
+        backbone, tokenizer = (part.to(device) for part in load_backbone(folder, only_decodes=True))
         assert isinstance(backbone, Backbone) and isinstance(tokenizer, Tokenizer)
         continuation = Continuation(backbone, description["window"], description["most_examples"], precision, compile)
         sampling = Sampling(**description.get("sampling", {}))

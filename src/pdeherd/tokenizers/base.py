@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 from torch import Tensor, nn
 
 from pdeherd.data.dataset import Dataset
@@ -33,6 +34,11 @@ class FrameTokens:
     @property
     def cell_count(self) -> int:
         return math.prod(self.cells) * (self.channels or 1)
+
+    @property
+    def places(self) -> Int[Tensor, "1+axis cell"]:
+        """Each cell's channel, and its number along each axis."""
+        return torch.from_numpy(np.indices((self.channels or 1, *self.cells))).flatten(1)
 
     @property
     def per_cell(self) -> int:
