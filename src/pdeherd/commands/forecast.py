@@ -53,15 +53,18 @@ def forecast(overrides: dict[str, str]) -> None:
             if not model.frame.axes:
                 raise PdeherdError(f"{settings.model} works on grids, and takes no {name}=.")
             request[name] = _fields(path, None)[0]
-    dims, channels = _frame_of(model, settings)
-    examples = _read(settings.examples, settings.key, dims, channels) if settings.examples else None
-    if settings.history is None:
+    known = _fields(settings.history, settings.key) if settings.history else []
+    dims, channels = _frame_of(model, settings, known)
+    examples = None
+    if settings.examples:
+        examples = _shaped(settings.examples, _fields(settings.examples, settings.key), dims, channels)
+    if not settings.history:
         if not hasattr(model, "generate"):
             raise PdeherdError("This model cannot invent a start. Give history=.")
         results = {"samples": model.generate(examples, **request)}
         figure = trajectory_figure(results["samples"][0], model.frame.fields)
     else:
-        history = _read(settings.history, settings.key, dims, model.frame.inputs or channels)
+        history = _shaped(settings.history, known, dims, model.frame.inputs or channels)
         if len(history) > 1:
             raise PdeherdError(f"history={settings.history} holds {len(history)} trajectories. Give one.")
         result = model.forecast(history[0], examples, **request)
@@ -72,11 +75,10 @@ def forecast(overrides: dict[str, str]) -> None:
     print(f"Wrote {', '.join(results)} to {output}, and a picture to {picture}")
 
 
-def _frame_of(model: Any, settings: ForecastSettings) -> tuple[int, int]:
+def _frame_of(model: Any, settings: ForecastSettings, fields: list[np.ndarray]) -> tuple[int, int]:
     """The axes of space in the files, and the channels. A foundation model takes any, so the history must show them."""
-    if not getattr(model, "takes_any_grid", False) or settings.history is None:
+    if not getattr(model, "takes_any_grid", False) or not fields:
         return 1 if settings.points else model.frame.axes or len(model.frame.grid), len(model.frame.fields)
-    fields = _fields(settings.history, settings.key)
     dims = model.axes[0] if len(model.axes) == 1 else fields[0].ndim - 2
     if dims < 1:
         raise PdeherdError(
@@ -90,9 +92,10 @@ def _fields(name: str, key: str | None) -> list[np.ndarray]:
     return [whole(arrays[each]) for each in choose_keys(path, arrays, key)]
 
 
-def _read(name: str, key: str | None, dims: int, channels: int) -> Float[np.ndarray, "trajectory time channel *space"]:
+def _shaped(
+    name: str, fields: list[np.ndarray], dims: int, channels: int
+) -> Float[np.ndarray, "trajectory time channel *space"]:
     """The frames' shape settles the axes: those of length one may be left out in front of space."""
-    fields = _fields(name, key)
     lead = fields[0].shape[:-dims]
     if len(lead) > 3 or any(field.ndim < dims or field.shape != fields[0].shape for field in fields):
         raise PdeherdError(

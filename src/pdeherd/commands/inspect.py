@@ -7,22 +7,22 @@ import numpy as np
 from pdeherd.compose import compose
 from pdeherd.data.finding import files_by_split
 from pdeherd.data.readers import read_dataset
-from pdeherd.data.splits import Splits
-from pdeherd.evaluation.canvas import saved
-from pdeherd.evaluation.plots import trajectory_figure
 from pdeherd.files import require_absent
-from pdeherd.world import World
 
 INSPECTED_TRAJECTORIES = 32
 
 
 def inspect(overrides: dict[str, str]) -> None:
+    """torch and matplotlib are imported only where they are needed: each takes longer than the rest."""
     settings = compose(overrides)
     if settings.data.path:
         splits = files_by_split(Path(settings.data.path), settings.data.key)
         dataset = read_dataset(splits["train"], settings.data)
         print(f"Layout: {dataset.layout}. Files: {', '.join(f'{len(files)} {name}' for name, files in splits.items())}")
     else:
+        from pdeherd.data.splits import Splits
+        from pdeherd.world import World
+
         dataset = Splits(settings.datasets[0], World()).whole("test")
     print(dataset)
     rows = np.unique(np.linspace(0, len(dataset) - 1, INSPECTED_TRAJECTORIES).astype(int))
@@ -31,6 +31,9 @@ def inspect(overrides: dict[str, str]) -> None:
         field = values[channel]
         print(f"  {name}: from {field.min():.4g} to {field.max():.4g}, mean {field.mean():.4g} in {len(rows)} of them")
     if settings.output:
+        from pdeherd.evaluation.canvas import saved
+        from pdeherd.evaluation.plots import trajectory_figure
+
         require_absent(picture := Path(settings.output).expanduser())
         saved(trajectory_figure(dataset[0].values, dataset.fields, dataset[0].points), picture)
         print(f"The first trajectory is drawn in {picture}")

@@ -1,5 +1,6 @@
 """The Llama's layers for decoding: fused weights, few operations, and a fixed key-value cache."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -62,9 +63,9 @@ class Decoder:
             )
             self.layers.append(FusedLayer(*(Product(matrix.detach().to(dtype)) for matrix in matrices)))
 
-    def new_caches(self, rows: int, positions: int) -> list[Cache]:
+    def new_caches(self, rows: int, positions: int, dtype: torch.dtype | None = None) -> list[Cache]:
         like = self.layers[0].output.matrix
-        return [like.new_zeros(2, rows, self.heads, positions, self.head_size) for _ in self.layers]
+        return [like.new_zeros(2, rows, self.heads, positions, self.head_size, dtype=dtype) for _ in self.layers]
 
     def __call__(
         self,
@@ -73,13 +74,17 @@ class Decoder:
         caches: list[Cache],
         positions: Int[Tensor, " new"],
         visible: Bool[Tensor, "new position"] | None,
+        prompts: Sequence[Cache] = (),
     ) -> Hidden:
-        """Add these positions to the caches, and attend to whatever of the caches is visible (None: all)."""
+        """Add these positions to the caches, and attend to whatever of the caches is visible (None: all).
+
+        `prompts` stand for the caches' first positions, with one row for each run of neighbouring rows.
+        """
         rows, count, width = hidden.shape
         cos, sin = tables.cos, tables.sin
         sin = torch.cat([-sin[..., : self.head_size // 2], sin[..., self.head_size // 2 :]], -1)
-        for layer, cache in zip(self.layers, caches, strict=True):
-            projected = layer.query_key_value(F.rms_norm(hidden, (width,), eps=1e-6))
+        for depth, (layer, cache) in enumerate(zip(self.layers, caches, strict=True)):
+            projected = layer.query_key_value(F.rms_norm(hidden, (width,), eps=1e-6)).to(cache.dtype)
             projected = projected.view(rows, count, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
             turned = projected[:2].float()
             turned = torch.addcmul(turned * cos, turned.roll(self.head_size // 2, -1), sin)
@@ -88,7 +93,10 @@ class Decoder:
             else:
                 projected[0], projected[1] = tagged(turned[0], turned[1], tables.tags)
             cache[:, :, :, positions] = projected[1:]
-            mixed = self._attend(projected[0], cache[0], cache[1], visible)
+            if prompts:
+                mixed = self._attend_after(projected[0], prompts[depth], cache)
+            else:
+                mixed = self._attend(projected[0], cache[0], cache[1], visible)
             hidden = hidden + layer.output(mixed.transpose(1, 2).flatten(2))
             gate, up = layer.gate_up(F.rms_norm(hidden, (width,), eps=1e-6)).chunk(2, -1)
             hidden = hidden + layer.down(F.silu(gate) * up)
@@ -101,3 +109,17 @@ class Decoder:
             weights = scores.masked_fill(~visible, -torch.inf).softmax(-1)
             return (weights[..., None] * values.float()).sum(2, keepdim=True)
         return F.scaled_dot_product_attention(query, keys, values, visible, scale=self.scale)
+
+    def _attend_after(self, query: Float[Tensor, "row head 1 size"], prompt: Cache, cache: Cache) -> Heads:
+        """A prompt is read once for all of its draws, in one product."""
+
+        def by_case(part: Heads) -> Heads:
+            return part.unflatten(0, (prompt.shape[1], -1))[:, :, :, 0].transpose(1, 2)
+
+        def by_row(part: Heads) -> Heads:
+            return part.transpose(1, 2).flatten(0, 1)[:, :, None]
+
+        length, query = prompt.shape[3], query * self.scale
+        keys, values = cache[:, :, :, length:]
+        weights = torch.cat([by_row(by_case(query) @ prompt[0].mT), query @ keys.mT], -1).softmax(-1)
+        return by_row(by_case(weights[..., :length]) @ prompt[1]) + weights[..., length:] @ values

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pdeherd.acceleration import Replayed, compiled
 from pdeherd.backbone.llama import Backbone, Trajectories
-from pdeherd.inference.decoder import Decoder
+from pdeherd.inference.decoder import Cache, Decoder
 
 Frames = Shaped[Tensor, "case time cell code"]
 
@@ -48,9 +48,12 @@ class Session:
         self.temperature = torch.zeros(rows, 1, 1, device=device)
         self.drawn = torch.zeros(1, dtype=torch.long, device=device)
         self.reader = backbone.after(self.examples.repeat_interleave(shape.draws, 0), frames)
-        self.caches = decoder.new_caches(rows, len(self.layout))
 
         self.is_static = compile or device.type == "cuda"
+        # For a few queries, the CPU's plain attention is several times as fast in fp32 as in bf16.
+        self.cache_dtype = None if self.is_static else torch.float32
+        self.caches = decoder.new_caches(rows, len(self.layout), self.cache_dtype)
+        self.prompts: list[Cache] = []  # where draws share their prompt, and have no copy of it
         self.begin: Callable[[], Any] = self._begin
         self.advance: Callable[[], Any] = compiled(self._advance, device) if compile else self._advance
         if device.type == "cuda":
@@ -86,11 +89,14 @@ class Session:
         nothing = self.noise.new_zeros(shape.cases, 0, backbone.settings.width)
         hidden = backbone.with_markers(torch.cat([nothing, *content], 1), self.layout.source[:length])
         visible = self.keys[:length] < self.layout.end_visible[:length, None]
-        shared = self.decoder.new_caches(shape.cases, length)
+        shared = self.decoder.new_caches(shape.cases, length, self.cache_dtype)
         tables = self.tables.map(lambda table: table[:, :length])
         hidden = self.decoder(hidden, tables, shared, self.keys[:length], visible)
-        for cache, prompt in zip(self.caches, shared, strict=True):
-            cache.unflatten(1, (shape.cases, -1))[..., :length, :] = prompt[:, :, None]
+        if not self.is_static and self.unit_length == 1 and shape.draws > 1:
+            self.prompts = shared
+        else:
+            for cache, prompt in zip(self.caches, shared, strict=True):
+                cache.unflatten(1, (shape.cases, -1))[..., :length, :] = prompt[:, :, None]
         self.units.unflatten(0, (shape.cases, -1))[:, :, : known_units.shape[1]] = known_units[:, None]
         self.drawn.zero_()
         self._draw(hidden[:, -self.unit_length :].repeat_interleave(shape.draws, 0))
@@ -106,7 +112,7 @@ class Session:
         else:
             filled = int(positions[-1]) + 1
             caches = [cache[:, :, :, :filled] for cache in self.caches]
-            hidden = self.decoder(hidden, tables, caches, positions, None)
+            hidden = self.decoder(hidden, tables, caches, positions, None, self.prompts)
         self._draw(hidden)
 
     def _draw(self, hidden: Float[Tensor, "row token width"]) -> None:
