@@ -99,6 +99,8 @@ def test_every_setting_is_documented():
     ("code", "unwanted"),
     [
         ("from pdeherd.cli import main; main(['recipes'])", ["torch"]),
+        ("import pdeherd.commands.inspect", ["torch", "matplotlib"]),
+        ("import pdeherd; pdeherd.load('herd-1d').forecast([[[0, 1, 0, 2]]])", ["transformers", "sympy", "matplotlib"]),
         (
             "import pdeherd.pretrain, pdeherd.finetune, pdeherd.commands.forecast",
             ["deepspeed", "wandb", "datasets", "peft", "pyvista"],

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from helpers import SMOKE, evaluation, finish, metrics, pdeherd, start_ranks
+from helpers import SMOKE, error, evaluation, finish, metrics, pdeherd, smoke, start_ranks
 
 import pdeherd as library
+from pdeherd.physics.generate import EQUATIONS, GeneratedSplit
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="on a CPU one recipe covers the compiled path")
 
@@ -26,6 +27,10 @@ def test_tuned_training_and_forecasts_equal_plain_ones(tmp_path, recipe):
 
 GPU_ONLY = [
     "foundation",
+    "shipped_1d",
+    "herd_2d",
+    "zebra_2d",
+    "ipot_dynamics",
     "zebra_unet",
     "coral_dynamics",
     "aroma_dynamics",
@@ -60,3 +65,21 @@ def test_tuned_mixtures_and_heads_equal_plain_ones_on_the_cpu(tmp_path, trained,
     assert evaluation(tmp_path / "True")["relative_l2"] == pytest.approx(
         evaluation(tmp_path / "False")["relative_l2"], rel=0.03
     )
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", [name for name, kind in EQUATIONS.items() if hasattr(kind, "solve")])
+def test_solvers_equal_those_on_the_cpu(name):
+    split = GeneratedSplit.of(smoke(f"data={name}").data, "train")
+    assert error(*(split.solve(range(4), torch.device(device)) for device in ("cuda", "cpu"))) < 1e-2
+
+
+@needs_gpu
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 3e-2)])
+def test_the_shipped_model_forecasts_as_on_the_cpu(precision, tolerance):
+    here, on_cpu = library.load("herd-1d", precision=precision), library.load("herd-1d", device="cpu", precision="fp32")
+    for seed in range(6):
+        example, query = GeneratedSplit.of(smoke("data=burgers", f"data.seed={seed}").data, "test").solve(
+            range(2), torch.device("cpu")
+        )
+        assert error(*(model.forecast(query[:1], example[None], 9).mean for model in (here, on_cpu))) < tolerance

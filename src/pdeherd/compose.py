@@ -13,7 +13,7 @@ from pdeherd.errors import PdeherdError, unknown
 from pdeherd.files import packaged
 from pdeherd.model_folder import describe, model_folder
 from pdeherd.overrides import apply, as_yaml, flatten, nest
-from pdeherd.settings import Settings
+from pdeherd.settings import ModelSettings, Settings
 
 DEFAULT_RECIPE = "herd_1d"
 GROUPS = ("recipe", "size", "data", "engine", "benchmark")
@@ -123,7 +123,10 @@ def _inheriting(layers: list[Layer], backbone: str, has_data: bool) -> list[Laye
     if made_with.get("head", {}).get("kind"):
         raise PdeherdError(f"backbone={backbone} is a head. Name a pretrained backbone.")
     if not _merged(layers).get("head.kind"):
-        return [*layers, {name: made_with[name] for name in ("model", "tokenizer")}]
+        return [
+            *layers,
+            {"model": ModelSettings(**made_with["model"]).model_dump(), "tokenizer": made_with["tokenizer"]},
+        ]
     if has_data:
         return layers
     if not made_with["data"]["equation"]:

@@ -11,7 +11,7 @@ from pdeherd.aero.mesh import Nodes
 from pdeherd.templating import render
 
 
-def write_case(case: Path, nodes: Nodes, inlet: Pair, iterations: int, relaxation: float) -> None:
+def set_up_case(case: Path, nodes: Nodes, inlet: Pair, iterations: int, relaxation: float) -> None:
     rings, around = len(nodes) - 1, nodes.shape[1]
     speed = float(inlet.norm())
     direction = {"cos": float(inlet[0]) / speed, "sin": float(inlet[1]) / speed}

@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import PositiveFloat, PositiveInt
 
-from pdeherd.aero.foam_case import write_case
+from pdeherd.aero.foam_case import set_up_case
 from pdeherd.aero.forces import inlet_velocity
 from pdeherd.aero.mesh import Nodes, o_grid
 from pdeherd.aero.shapes import airfoil as section_of
@@ -72,7 +72,7 @@ def solve(shape: Any, speed: float, angle: float, resolution: Resolution | None 
     with tempfile.TemporaryDirectory() as scratch:
         case = Path(scratch)
         for relaxation in RELAXATIONS:
-            write_case(case, nodes, inlet, resolution.iterations, relaxation)
+            set_up_case(case, nodes, inlet, resolution.iterations, relaxation)
             history, is_settled, blew_up = _run(case, environment)
             if not blew_up:
                 break
