@@ -45,7 +45,7 @@ def test_the_readme(tmp_path, monkeypatch):
     """Its training runs at smoke size, and `make` is only asked what it would run."""
     monkeypatch.chdir(tmp_path)
     with h5py.File("mine.h5", "w") as file:
-        file["u"] = drifting_waves(per_environment=10)
+        file["u"] = drifting_waves(per_environment=10)[:, :, 0]
     for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL):
         if language == "python":
             exec(code, {})

@@ -174,3 +174,16 @@ def test_a_run_outlives_shards_that_are_made_again_with_other_rounding(tmp_path,
     pdeherd("pretrain", output=tmp_path / "run")
     assert list((tmp_path / "cache/shards").iterdir())
     assert snapshot(tmp_path / "run") == before
+
+
+def test_a_small_field_beside_a_large_one_has_its_own_figure_and_its_own_place(tmp_path):
+    values = drifting_waves()
+    np.savez(tmp_path / "u.npz", p=1e5 + 300 * values, v=0.01 * values)
+    data = f"data.path={tmp_path / 'u.npz'}", "data.key=p,v"
+    pdeherd("pretrain", *data, "train.steps=1", "train.rate=1e-9", output=tmp_path / "run")
+    pdeherd("evaluate", *data, "evaluation.trajectories=40", model=tmp_path / "run", output=tmp_path)
+    repeated = np.linalg.norm(values[:, 1:] - values[:, :1]) / np.linalg.norm(
+        values[:, 1:]
+    )  # as an untrained model does
+    assert evaluation(tmp_path)["by_field"] == pytest.approx({"p": repeated, "v": repeated}, rel=0.02)
+    assert "takes them as p, v" in refusal("evaluate", data[0], "data.key=v,p", model=tmp_path / "run")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 from pdeherd import PdeherdError, open_dataset
-from pdeherd.data.splits import hold_out
+from pdeherd.data.holding_out import hold_out
 
 WAVES = drifting_waves()
 
@@ -147,5 +147,40 @@ def test_real_burgers_file_needs_no_options(real, tmp_path, capsys):
     data = open_dataset(path)
     np.testing.assert_allclose(data[5].values[:, 0], torch.load(path, weights_only=True)["y"][5], rtol=1e-6)
     pdeherd("inspect", f"data.path={path}", output=tmp_path / "sample.png")
-    assert "800 trajectories in 1 environments, 17 frames of y on 16 points" in capsys.readouterr().out
+    assert "800 trajectories in 1 environment, 17 frames of y on 16 points" in capsys.readouterr().out
     assert (tmp_path / "sample.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_coordinates_beside_a_field_name_its_axes(tmp_path):
+    savemat(tmp_path / "a.mat", {"usol": WAVES[0, :, 0].T, "x": np.arange(32), "tt": np.arange(8)})
+    np.testing.assert_array_equal(everything(open_dataset(tmp_path / "a.mat")), WAVES[:1])
+    save_hdf5(tmp_path / "many.h5", u=WAVES[:, :, 0].T, x=np.arange(32), time=np.arange(8))
+    with pytest.raises(PdeherdError, match="axes='x t n'"):
+        open_dataset(tmp_path / "many.h5")
+    save_hdf5(tmp_path / "square.h5", u=WAVES[0, :, 0, :8], x=np.arange(8), t=np.arange(8))
+    with pytest.raises(PdeherdError, match="Name them with axes"):
+        open_dataset(tmp_path / "square.h5")
+
+
+@pytest.mark.parametrize("delimiter", [",", ", ", ";", " ", "\t"])
+def test_a_table_with_named_axes_is_one_field(tmp_path, delimiter):
+    np.savetxt(tmp_path / "u.csv", WAVES[0, :, 0], delimiter=delimiter, newline="\r\n", encoding="utf-8-sig")
+    np.testing.assert_array_equal(everything(open_dataset(tmp_path / "u.csv", axes="t x")), WAVES[:1])
+    with pytest.raises(PdeherdError, match="axes='t x'"):
+        open_dataset(tmp_path / "u.csv")
+    np.savetxt(tmp_path / "named.csv", WAVES[0, :, 0, :2], delimiter=delimiter, header=f"t{delimiter}a", comments="")
+    with pytest.raises(PdeherdError, match="no header"):
+        open_dataset(tmp_path / "named.csv", axes="t x")
+
+
+@given(st.integers(30, 400), st.integers(1, 2))
+def test_a_long_run_is_split_by_time(tmp_path_factory, frames, count):
+    path = tmp_path_factory.mktemp("long") / "u.npy"
+    np.save(path, np.broadcast_to(np.arange(frames)[:, None, None], (count, frames, 1, 4)))
+    splits = hold_out(open_dataset(path), ["validation", "test"], 0)
+    times = np.concatenate(
+        [np.sort(everything(splits[name])[..., 0].ravel()) for name in ("train", "validation", "test")]
+    )
+    np.testing.assert_array_equal(times, np.arange(len(times) // count).repeat(count))
+    assert len(times) > 0.9 * count * frames
+    assert min(map(len, splits.values())) >= 2

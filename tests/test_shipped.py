@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import error
+from helpers import drifting_waves, error, pdeherd
 
 import pdeherd as library
 from pdeherd.model_folder import SHIPPED, model_folder
@@ -34,3 +34,33 @@ def test_it_steepens_the_burgers_solution_of_the_pinn_paper(real):
     values = library.open_dataset(real / "pinns/burgers_shock.mat", key="usol", axes="x t", stride=2)[0].values
     guess = library.load("herd-1d").forecast(values[9:10], values[None, :10]).mean
     assert 1.5 * error(guess, values[10:19]) < error(values[9:10], values[10:19])
+
+
+def test_the_readme_s_example_whose_mean_fades_too():
+    x, t = np.linspace(0, 1, 200, endpoint=False), np.arange(21)[:, None, None]
+    example = np.exp(2 * np.cos(2 * np.pi * (x - 0.06 * t))) * 0.9**t
+    truth = (0.3 + np.sin(2 * np.pi * (x - 0.06 * t)) + 0.5 * np.cos(6 * np.pi * (x - 0.06 * t))) * 0.9**t
+    out = library.load("herd-1d").forecast(truth[:1], examples=example[None])
+    assert error(out.mean, truth[1:]) < 1e-3
+    assert out.std.max() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"), [((5, 128, 1), "Channels come before space"), ((5, 128), r"here \[time, channel, x\]")]
+)
+def test_other_orders_of_axes_are_refused(shape, message):
+    with pytest.raises(library.PdeherdError, match=message):
+        library.load("herd-1d").forecast(np.ones(shape))
+
+
+def test_it_adapts_to_one_long_run_and_still_takes_an_example(tmp_path):
+    np.save(tmp_path / "u.npy", values := drifting_waves(1, 1, frames=100)[0])
+    pdeherd(
+        "finetune",
+        "backbone=herd-1d",
+        f"data.path={tmp_path / 'u.npy'}",
+        "data.axes=t c x",
+        "train.steps=2",
+        output=tmp_path / "run",
+    )
+    assert error(library.load(tmp_path / "run").forecast(values[50:51], values[None, :10]).mean, values[51:60]) < 0.01

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 SECONDS_BETWEEN_LOG_LINES = 15
+_last_line = time.monotonic()  # shared, or many short stages in a row would all stay silent
 
 
 def _is_first_rank() -> bool:
@@ -16,6 +17,8 @@ def _is_first_rank() -> bool:
 
 
 def say(message: str) -> None:
+    global _last_line
+    _last_line = time.monotonic()
     if _is_first_rank():
         print(message, flush=True)
 
@@ -27,15 +30,12 @@ def progress(label: str) -> Iterator[Callable[..., None]]:
     live = console.is_terminal and _is_first_rank()
     text = TextColumn("{task.description}", markup=False)
     columns = text, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.fields[note]}")
-    last_line = time.monotonic()
     with Progress(*columns, console=console, disable=not live, transient=True) as bar:
         task = bar.add_task(label, total=None, note="")
 
         def show(done: int, total: int, note: str = "") -> None:
-            nonlocal last_line
             bar.update(task, completed=done, total=total, note=note)
-            if not live and time.monotonic() - last_line > SECONDS_BETWEEN_LOG_LINES:
-                last_line = time.monotonic()
+            if not live and time.monotonic() - _last_line > SECONDS_BETWEEN_LOG_LINES:
                 say(f"{label}: {done}/{total} {note}")
 
         yield show

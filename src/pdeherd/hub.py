@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
+from textwrap import shorten
 from typing import Any, Literal
 
 from pdeherd.errors import PdeherdError
@@ -47,7 +48,7 @@ def reported(action: str) -> Iterator[None]:
         if token := get_token():
             cause = cause.replace(token, "[token]")
         raise PdeherdError(
-            f"Could not {action}: {cause[:300]}. Check the name, the connection and your login (hf auth login)."
+            f"Could not {action}: {shorten(cause, 300)}. Check the name, the connection and your login (hf auth login)."
         ) from None
 
 

@@ -30,7 +30,10 @@ def model_folder(source: str | Path, revision: str | None = None) -> Path:
         return SHIPPED / pinned(source)
     if isinstance(source, str) and (source.startswith("hf://") or could_be_on_hub(source)):
         return download_model(source.removeprefix("hf://"), revision)
-    raise PdeherdError(f"There is no model folder at {source}. Check the path, or name a hub model as hf://org/name.")
+    raise PdeherdError(
+        f"There is no model folder at {source}. Check the path, name a hub model as hf://org/name, "
+        f"or take the shipped {' or '.join(NEWEST)}."
+    )
 
 
 def describe(folder: Path) -> dict[str, Any]:

@@ -84,7 +84,8 @@ class Run(ABC):
         checkpoints = Checkpoints(folder / "checkpoints", settings.train.keep_checkpoints, self.inputs)
         world.on_first_rank(checkpoints.newest_whole)  # refuses changed data before anything is written
         world.on_first_rank(self._claim_folder)
-        say(f"{self.label} {sum(weight.numel() for weight in task.parameters() if weight.requires_grad):,} parameters")
+        count = sum(weight.numel() for weight in task.parameters() if weight.requires_grad)
+        say(f"{self.label} {count:,} parameters{'; compiling may hold up the first steps' * settings.train.compile}")
         tracker = Tracker(folder, settings.wandb, shareable(self.described))
         return Training(
             self.label, task, settings.train, world, tracker, checkpoints, settings.seed, self._upload_snapshot
@@ -99,6 +100,7 @@ class Run(ABC):
 
     def _finish(self, weights: Weights) -> None:
         settings, model = self.settings, self.model(weights, self.world.device)
+        say("Calibrating on validation data, then evaluating")
         report = self.calibrate_and_measure(model)
 
         def write() -> None:

@@ -61,7 +61,7 @@ def check_free_or_same(folder: Path, settings: Settings) -> None:
         lines += [f"  and {len(changed) - 8} more"] if len(changed) > 8 else []
         raise PdeherdError(
             f"{folder} holds another run:\n" + "\n".join(lines) + "\nChoose another output= folder, or resume that "
-            f"run with recipe={folder / 'config.yaml'}."
+            f"run with recipe={folder / 'config.yaml'}. To train a finished backbone further, finetune with backbone=."
         )
 
 

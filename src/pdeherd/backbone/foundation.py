@@ -11,10 +11,11 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from pdeherd.backbone.continuous import CHANGE_SCALE
-from pdeherd.backbone.llama import Row, Trajectories, Units
+from pdeherd.backbone.llama import Row, Trajectories, Unit, Units
 from pdeherd.backbone.next_frame import Frame, NextFrame
-from pdeherd.backbone.precedent import ALIGNED_FLAGS, ALIGNED_VECTORS, ByRow, Precedent
+from pdeherd.backbone.precedent import ALIGNED_FLAGS, ALIGNED_VECTORS, UNEXPLAINED, ByRow, Precedent
 from pdeherd.backbone.prompt_scale import PromptScale
+from pdeherd.evaluation.metrics import root_mean_square
 from pdeherd.settings import ModelSettings
 from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.training.task import Metrics
@@ -117,3 +118,18 @@ class Foundation(NextFrame):
 
     def _patterns(self, hidden: Float[Tensor, "*lead cell width"]) -> Float[Tensor, "*lead cell pattern code"]:
         return self.mode_gain * self.spread(hidden)
+
+    def draw(
+        self,
+        hidden: Float[Tensor, "row cell width"],
+        frame_before: Unit,
+        noise: Float[Tensor, "row noise"],
+        temperature: Float[Tensor, "row 1 1"],
+    ) -> Unit:
+        """In the modes that follow the fitted law, a sample strays no further than that law can be wrong."""
+        change, deviation = self._change(hidden), self._deviation(hidden, noise)
+        both = frame_before[:, None].expand(-1, 2, -1, -1), torch.stack([change, change + deviation], 1)
+        central, strayed = self.precedent.step(*both, self.tokens).unbind(1)
+        held = deviation - (strayed - central)
+        kept = (UNEXPLAINED**0.5 * root_mean_square(central, 1) / root_mean_square(held, 1)).clamp(max=1)
+        return central + temperature * (deviation - (1 - kept[:, None, None]) * held)

@@ -41,7 +41,7 @@ class Spread(nn.Module):
         return (size * self.patterns(features)).unflatten(-1, (SHARED_NOISES + LOCAL_NOISES, -1))
 
 
-def _deviation(patterns: Patterns, noise: Float[Tensor, "*lead noise"]) -> Frame:
+def _mixed(patterns: Patterns, noise: Float[Tensor, "*lead noise"]) -> Frame:
     shared = noise[..., None, :SHARED_NOISES].expand(*patterns.shape[:-2], -1)
     weights = torch.cat([shared, noise[..., SHARED_NOISES:].unflatten(-1, (-1, LOCAL_NOISES))], -1)
     return (weights[..., None] * patterns).sum(-2)
@@ -101,6 +101,9 @@ class NextFrame(ContinuousBackbone):
     def _patterns(self, hidden: Float[Tensor, "*lead cell width"]) -> Patterns:
         return self.spread(hidden)
 
+    def _deviation(self, hidden: Float[Tensor, "row cell width"], noise: Float[Tensor, "row noise"]) -> Frame:
+        return _mixed(self._patterns(hidden), noise)
+
     def _size(self, tokens: Trajectories) -> Float[Tensor, "row trajectory 1"]:
         """What a trajectory's errors are relative to."""
         return _distance(tokens).mean(-1, keepdim=True).clamp(min=0.05)
@@ -117,7 +120,7 @@ class NextFrame(ContinuousBackbone):
         size = self._size(tokens)
         weights = present[..., None] * _step_weights(row, *miss.shape[1:3])
         error = _distance(miss) / size
-        energy = _energy_score(miss.detach(), _deviation(patterns, noise)) / size
+        energy = _energy_score(miss.detach(), _mixed(patterns, noise)) / size
         # Scaled to the error, so that the balance holds however far training has come.
         typical = (error.detach().mean(2) * present).sum(1) / present.sum(1)
         misfit = _variance_misfit(miss.detach(), patterns) * typical[:, None, None]
@@ -134,4 +137,4 @@ class NextFrame(ContinuousBackbone):
         noise: Float[Tensor, "row noise"],
         temperature: Float[Tensor, "row 1 1"],
     ) -> Unit:
-        return self._central(hidden, frame_before) + temperature * _deviation(self._patterns(hidden), noise)
+        return self._central(hidden, frame_before) + temperature * self._deviation(hidden, noise)

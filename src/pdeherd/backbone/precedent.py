@@ -6,7 +6,7 @@ linear law that is the same everywhere, that law itself, fitted by least squares
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -25,6 +25,28 @@ CHANGE_GAIN, BEND_GAIN = 3.0, 10.0  # bring changes and their changes nearer to 
 
 def _axes(kind: FrameTokens) -> tuple[int, ...]:
     return tuple(range(-len(kind.cells), 0))
+
+
+def _trust(left: Tensor, power: Tensor, total: Tensor, overall: Tensor) -> Tensor:
+    is_excited = 1 / (1 + (WEAKEST * total / power + 1e-12 / power) ** 2)
+    return is_excited / (1 + ((left / power + overall) / UNEXPLAINED) ** 2)
+
+
+def _law_of_mean(
+    means: Float[Tensor, "row earlier time *rest"],
+    pool: Float[Tensor, "trajectory earlier"],
+    total: Tensor,
+    overall: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The trust in a straight line from the mean to its change, and that line's slope and intercept."""
+    before, change = means[:, :, :-1], means.diff(dim=2)
+    moments = torch.stack([torch.ones_like(before), before, change, before * before, before * change, change * change])
+    count, x, y, xx, xy, yy = torch.einsum("te,pre...->prt...", pool, moments.sum(3))
+    count = count.clamp(min=1)
+    spread, shared = (xx - x * x / count).clamp(min=1e-30), xy - x * y / count
+    slope = shared / spread
+    held = _trust(yy - y * y / count - slope * shared, spread, total, overall) * (count > 2)
+    return held, slope, (y - slope * x) / count
 
 
 def last_of(is_earlier: Bool[Tensor, "trajectory earlier"]) -> Bool[Tensor, "trajectory earlier"]:
@@ -48,6 +70,7 @@ class Precedent(ByRow):
     aligned: Float[Tensor, "*lead time cell feature"]
     trust: Float[Tensor, "*lead channel_modes"]
     factor: Float[Tensor, "*lead channel_modes 2"]  # complex: a mode's change in a step, over the mode
+    source: Float[Tensor, "*lead channel_modes"]  # what is added to the mean in a step
 
     @classmethod
     def of(
@@ -67,12 +90,16 @@ class Precedent(ByRow):
         power, later, cross = torch.einsum("te,pre...->prt...", pool, products.sum(3))
         power, later = power[..., 0] + 1e-30, later[..., 0]
         left, total = later - cross.square().sum(-1) / power, power.sum(axes, keepdim=True)
-        # The mean is left out: with the prompt's offset removed, even a linear law is not linear in it.
+        # The mean is left out: with the prompt's offset removed, even a linear law has an intercept in it.
         overall = left.flatten(axes[0])[..., 1:].sum(-1).view(total.shape) / total
-        is_excited = 1 / (1 + (WEAKEST * total / power + 1e-12 / power) ** 2)
         # Two frames fit any law, and so prove none.
-        trust = is_excited / (1 + ((left / power + overall) / UNEXPLAINED) ** 2) * (tokens.shape[2] > 2)
+        trust = _trust(left, power, total, overall) * (tokens.shape[2] > 2)
         factor = trust[..., None] * torch.stack([cross[..., 0] / power - 1, cross[..., 1] / power], -1)
+        mean: Any = (..., *[slice(1)] * len(axes))
+        held, slope, intercept = _law_of_mean(spectra[mean].real, pool, total, overall)
+        source = torch.zeros_like(trust)
+        source[mean], trust[mean] = held * intercept, torch.lerp(trust[mean], torch.ones_like(held), held)
+        factor[..., 0][mean] = torch.lerp(factor[..., 0][mean], slope, held)
 
         is_last = last_of(is_earlier)
         previous = torch.einsum("te,re...->rt...", is_last.to(tokens), tokens)
@@ -92,25 +119,25 @@ class Precedent(ByRow):
             explained,
         )
         aligned = torch.cat([F.pad(part, (0, 0, 0, 0, 0, frames - part.shape[2])) for part in parts], -1)
-        return cls(aligned, trust.float(), factor.float())
+        return cls(aligned, trust.float(), factor.float(), source.float())
 
     def with_law_only_for(self, kept: Bool[Tensor, "row trajectory"]) -> "Precedent":
         def masked(part: Tensor) -> Tensor:
             return part * kept.view(*kept.shape, *[1] * (part.ndim - 2))
 
         aligned = torch.cat([self.aligned[..., :-1], masked(self.aligned[..., -1:])], -1)
-        return Precedent(aligned, masked(self.trust), masked(self.factor))
+        return Precedent(aligned, masked(self.trust), masked(self.factor), masked(self.source))
 
     def step(self, current: Tokens, change: Tokens, kind: FrameTokens) -> Tokens:
         """The next frame: by the law in the modes that are trusted, and by `change` in the others."""
         axes, frames = _axes(kind), to_standard(torch.stack([current, change]), kind)
         now, changed = torch.fft.rfftn(frames, dim=axes)
-        trust, factor = self.trust, torch.view_as_complex(self.factor)
+        trust, factor, source = self.trust, torch.view_as_complex(self.factor), self.source
         if now.ndim > trust.ndim:  # several times at once
-            trust, factor = trust.unsqueeze(axes[0] - 2), factor.unsqueeze(axes[0] - 2)
+            trust, factor, source = (part.unsqueeze(axes[0] - 2) for part in (trust, factor, source))
         # A linear law starts no mode that is not there, so neither may the network.
         power = torch.view_as_real(now).square().sum(-1)
         is_empty = 1 / (1 + power / (EMPTY * power.sum(axes, keepdim=True) + 1e-12))
         trust = trust + (1 - trust) * trust.amax(axes, keepdim=True) * is_empty
-        mended = torch.fft.irfftn(factor * now - trust * changed, frames.shape[axes[0] :], dim=axes)
+        mended = torch.fft.irfftn(factor * now + source - trust * changed, frames.shape[axes[0] :], dim=axes)
         return current + change + from_standard(mended, kind)

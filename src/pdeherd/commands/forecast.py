@@ -38,7 +38,7 @@ def forecast(overrides: dict[str, str]) -> None:
         return
     settings = apply(ForecastSettings, {}, overrides)
     output = Path(settings.output).expanduser()
-    output = output if output.suffix == ".npz" else output / "forecast.npz"
+    output = output.with_suffix(".npz") if output.suffix in (".npz", ".png") else output / "forecast.npz"
     require_absent(output)
     require_absent(picture := output.with_suffix(".png"))
 

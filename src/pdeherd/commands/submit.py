@@ -47,6 +47,8 @@ def submit(overrides: dict[str, str]) -> None:
     if not is_yaml(overrides.get("recipe", "")):
         # The compute nodes decide the default size, not this machine.
         overrides.setdefault("size", "base" if cluster.gpus_per_node else "cpu")
+    if overrides.get("backbone", "null") != "null":
+        overrides.setdefault("recipe", "adapt")  # as for `finetune`, which is the last job
     settings = compose(overrides)
     folder = output_folder(settings).resolve()
     _check(settings, cluster, folder)

@@ -15,6 +15,7 @@ from pdeherd.errors import PdeherdError, extra
 from pdeherd.overrides import flatten
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy", ".npz", ".pt", ".pth", ".mat", ".nc", ".nc4", ".zarr")
+TABLE_SUFFIXES = (".csv", ".tsv")
 MAPPED_BYTES = 1 << 28
 # Anything with a shape and a dtype that can be sliced: NumPy's, h5py's, xarray's, or one of the classes below.
 Arrays = dict[str, Any]
@@ -80,6 +81,8 @@ def unreadable(path: Path, error: Exception) -> PdeherdError:
 def _open_version(path: Path, *version: int) -> Arrays:
     if path.is_dir():
         return _labelled(path, "zarr")
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        return {path.stem: _matrix(path)}
     with path.open("rb") as file:
         magic = file.read(10)
     if magic.startswith(b"\x93NUMPY"):
@@ -99,6 +102,21 @@ def _open_version(path: Path, *version: int) -> Arrays:
     if magic.startswith(b"\x80"):
         return _tensors(path, mmap=False)
     raise PdeherdError(f"{path} is not an HDF5, NumPy, PyTorch, MATLAB or NetCDF file. Save it as one of these.")
+
+
+def _matrix(path: Path) -> np.ndarray:
+    import pandas
+
+    try:
+        table = pandas.read_csv(
+            path, sep=None, header=None, engine="python", encoding="utf-8-sig", skipinitialspace=True
+        )
+        return table.dropna(how="all").dropna(how="all", axis=1).to_numpy(float)
+    except Exception as error:  # pandas and csv share no class of error
+        raise PdeherdError(
+            f"Cannot read {path} as a field: {str(error).splitlines()[0]}. It needs UTF-8 and only the field's values, "
+            "with a decimal point: no header, and no column of times."
+        ) from error
 
 
 def _mapped(load: Callable[[], dict[str, np.ndarray]]) -> Arrays:

@@ -55,7 +55,8 @@ class Dataset:
         if self.points:
             where = "points in {1}D, {0} in the first".format(*self.points(0).shape)
         kind = "steady cases" if self.inputs else "trajectories"
-        return f"{self.name}: {len(self)} {kind} in {len(self.groups)} environments, {content} on {where}"
+        kind, groups = kind.replace("ies", "y").removesuffix("s") if len(self) == 1 else kind, len(self.groups)
+        return f"{self.name}: {len(self)} {kind} in {groups} environment{'s' * (groups > 1)}, {content} on {where}"
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
@@ -87,6 +88,15 @@ class Dataset:
 
     def during(self, first: int, end: int) -> "Dataset":
         return replace(self, frames=self.frames.clip(max=end) - first, read=lambda index: self.read(index)[first:end])
+
+    def in_pieces(self, length: int) -> "Dataset":
+        """Each trajectory cut into consecutive ones of its environment, in order of time, less any remainder."""
+        pieces = [(row, first) for first in range(0, self.frames.max(), length) for row in range(len(self))]
+        rows, firsts = np.array([(row, first) for row, first in pieces if first + length <= self.frames[row]]).T
+        cut = replace(self, read=lru_cache(len(self))(self.read)).select(rows)
+        return replace(
+            cut, frames=np.full_like(rows, length), read=lambda index: cut.read(index)[firsts[index] :][:length]
+        )
 
     def from_first_to_last(self) -> "Dataset":
         """The initial value problem, as a steady one."""

@@ -3,9 +3,8 @@
 import re
 from pathlib import Path
 
-from pdeherd.data.containers import SUFFIXES, is_zarr
+from pdeherd.data.containers import SUFFIXES, TABLE_SUFFIXES, is_zarr
 from pdeherd.data.reading import natural_order
-from pdeherd.data.series import TABLE_SUFFIXES
 from pdeherd.data.vtk_files import vtk_sources
 from pdeherd.errors import PdeherdError
 from pdeherd.files import read_versioned

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pdeherd.data.axes import infer_axes, parse_axes
-from pdeherd.data.containers import Arrays, is_zarr, open_arrays, whole
+from pdeherd.data.containers import TABLE_SUFFIXES, Arrays, is_zarr, open_arrays, whole
 from pdeherd.data.dataset import Dataset, Points, concatenate
 from pdeherd.data.finding import files_by_split
 from pdeherd.data.layouts import LAYOUTS, text
@@ -16,7 +16,7 @@ from pdeherd.data.mesh_graph_nets import mesh_graph_nets
 from pdeherd.data.mesh_layouts import IN_ONE_FILE, geo_fno
 from pdeherd.data.points import as_points
 from pdeherd.data.reading import Field, Reading, assemble, labels_of, natural_order
-from pdeherd.data.series import TABLE_SUFFIXES, read_table
+from pdeherd.data.series import read_table
 from pdeherd.data.vtk_files import VTK_SUFFIXES, read_series
 from pdeherd.errors import PdeherdError
 from pdeherd.overrides import check
@@ -76,8 +76,10 @@ def read_dataset(files: list[Path], settings: FileSettings) -> Dataset:
 
 
 def _read_file(path: Path, settings: FileSettings) -> Dataset:
-    if path.suffix.lower() in (".tfrecord", *TABLE_SUFFIXES):
-        return (mesh_graph_nets if path.suffix.lower() == ".tfrecord" else read_table)(path, settings)
+    if path.suffix.lower() == ".tfrecord":
+        return mesh_graph_nets(path, settings)
+    if path.suffix.lower() in TABLE_SUFFIXES and not settings.axes:
+        return read_table(path, settings)
     arrays = open_arrays(path)
     for layout_on_points in () if settings.axes else IN_ONE_FILE:
         if dataset := layout_on_points(path, arrays, settings):
@@ -131,7 +133,7 @@ def _plain_readings(path: Path, arrays: Arrays, settings: FileSettings) -> list[
         if settings.inputs:
             raise PdeherdError(f"Name the axes of {where}, of shape {shape}, as in data.axes='n x y'.")
         where += f" with dimensions {arrays[key].dims}" if hasattr(arrays[key], "set_dims") else ""
-        return Field(key, infer_axes(shape, where, [other.shape for other in arrays.values()]), names)
+        return Field(key, infer_axes(shape, where, {name: other.shape for name, other in arrays.items()}), names)
 
     if settings.key and "*" in settings.key:  # an array for each trajectory, which may differ in length
         patterns = [pattern.strip().lower() for pattern in settings.key.split(",")]

@@ -9,7 +9,6 @@ from pdeherd.data.dataset import SERIES, Dataset
 from pdeherd.errors import PdeherdError, unknown
 from pdeherd.settings import FileSettings
 
-TABLE_SUFFIXES = (".csv", ".tsv")
 FEWEST_POINTS = 8
 
 
@@ -21,7 +20,10 @@ def read_table(path: Path, settings: FileSettings) -> Dataset:
         table = pandas.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", skipinitialspace=True)
         table = table.dropna(how="all").dropna(how="all", axis=1).rename(columns=str.strip)
         if re.match(r"[-+.]?\d", table.columns[0]):
-            raise PdeherdError(f"{path} starts with {table.columns[0]}, and not with a header. Name its columns.")
+            raise PdeherdError(
+                f"{path} starts with {table.columns[0]}, and not with a header. Name its columns if they are "
+                "sensors, or give data.axes='t x' if it is one field on a grid."
+            )
         clock = table.pop(table.columns[0])
         if not pandas.api.types.is_numeric_dtype(clock):
             clock = (

@@ -7,9 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
-from pdeherd.console import say
 from pdeherd.data.dataset import Dataset, require_same_frames
 from pdeherd.data.finding import files_by_split, files_of
+from pdeherd.data.holding_out import hold_out
 from pdeherd.data.points import as_points
 from pdeherd.data.readers import read_dataset
 from pdeherd.errors import PdeherdError
@@ -20,7 +20,6 @@ from pdeherd.world import World
 
 MAIN_SPLITS = ("train", "validation", "test")
 AIRFOILS = "airfoils"
-HELD_OUT_SHARE = 0.1
 # Settings that enter the key of the data only when they are used.
 VIEWS = {
     "inputs",
@@ -155,29 +154,3 @@ class Splits:
         return splits | hold_out(
             splits["train"], [name for name in MAIN_SPLITS if name not in splits], self.settings.seed
         )
-
-
-def hold_out(dataset: Dataset, names: list[str], seed: int) -> dict[str, Dataset]:
-    """Take a tenth of the environments for each name, and leave the rest as `train`."""
-    if not names:
-        return {}
-    units, fewest = dataset.groups, 1
-    if len(units) < 5 and max(map(len, units)) > 1:
-        say(f"{dataset.name} has only {len(units)} environments, so the splits share them, with other trajectories.")
-        # Pairs, so that every held-out trajectory has an example beside it.
-        units = [pair for group in units for pair in np.array_split(group, max(1, len(group) // 2))]
-    if len(units) <= len(names):
-        units = list(np.arange(len(dataset))[:, None])
-    if len(units) <= len(names):
-        raise PdeherdError(
-            f"{dataset.name} has {len(dataset)} trajectories, too few to keep some for {' and '.join(names)}. "
-            "Add trajectories, check data.axes, or give data.validation_path and data.test_path."
-        )
-    if len(units) >= 10:
-        fewest = 2  # the wrong-example control needs a second environment
-    share = max(fewest, round(HELD_OUT_SHARE * len(units)))
-    parts = np.split(np.random.default_rng(seed).permutation(len(units)), share * np.arange(1, len(names) + 1))
-    return {
-        name: dataset.select(np.sort(np.concatenate([units[index] for index in part])))
-        for name, part in zip([*names, "train"], parts, strict=True)
-    }

@@ -1,5 +1,7 @@
 """Accuracy and calibration of forecasts."""
 
+from collections.abc import Sequence
+
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -18,6 +20,18 @@ def relative_l2(guess: Tensor, truth: Tensor, lead: int = 1, floor: float = 1e-3
 def root_mean_square(miss: Float[Tensor, "*lead_and_rest"], lead: int) -> Float[Tensor, "*lead"]:
     """Over all axes from `lead` on, with a gradient even at zero."""
     return (miss.flatten(lead).square().mean(-1) + 1e-12).sqrt()
+
+
+def field_squares(guess: Float[Tensor, "*lead time channel point"], truth: Tensor) -> Float[Tensor, "*lead 2 channel"]:
+    """The mean square of each field's error, and of its departure from its own mean."""
+    miss, truth = (guess - truth).double(), truth.double()
+    return torch.stack([miss.square().mean((-3, -1)), truth.var((-3, -1), correction=0)], -2)
+
+
+def by_field(fields: Sequence[str], squares: Float[Tensor, "case 2 channel"]) -> dict[str, float | None]:
+    """Unlike relative L2, this is flattered neither by an offset nor by a larger field beside a small one."""
+    error, variation = squares.sum(0).sqrt()
+    return {name: finite_mean(ratio[None]) for name, ratio in zip(fields, error / variation, strict=True)}
 
 
 def finite_mean(values: Tensor) -> float | None:

@@ -15,7 +15,15 @@ from pdeherd.data.dataset import Dataset, Trajectory
 from pdeherd.data.points import as_points, points_of
 from pdeherd.data.splits import Splits
 from pdeherd.evaluation.cases import Cases
-from pdeherd.evaluation.metrics import calibration, calibration_sums, correlation, finite_mean, relative_l2
+from pdeherd.evaluation.metrics import (
+    by_field,
+    calibration,
+    calibration_sums,
+    correlation,
+    field_squares,
+    finite_mean,
+    relative_l2,
+)
 from pdeherd.evaluation.plots import error_figure
 from pdeherd.evaluation.point_plots import attention_figure
 from pdeherd.evaluation.protocol import pose
@@ -53,6 +61,7 @@ class CaseEvaluator:
     def cases(self, split: str, count: int) -> Cases:
         dataset, model, settings = self.splits[split], self.model, self.settings
         model.frame.require(dataset.frame_shape, dataset.name)
+        model.frame.require_order(dataset)
         if model.needs_examples and settings.examples is None:
             settings = settings.model_copy(update={"examples": model.most_examples})
         frames = (
@@ -114,6 +123,7 @@ class CaseEvaluator:
     def _errors(self, guess: Frames, truth: Frames, cases: Cases) -> dict[str, Tensor]:
         inside = max(1, (self.splits.settings.horizon or cases.window) - cases.history)
         errors = {"by_step": relative_l2(guess, truth), "correlation": correlation(guess, truth)}
+        errors["fields"] = field_squares(guess.flatten(2), truth.flatten(2))
         for suffix, steps in (("", slice(inside)), ("_beyond_horizon", slice(inside, None))):
             if len(truth[steps]):
                 errors[f"relative_l2{suffix}"] = relative_l2(guess[steps], truth[steps], lead=0)
@@ -143,6 +153,7 @@ class CaseEvaluator:
             "relative_l2_wrong_example": means.get("wrong_example"),
             "relative_l2_persistence": means["persistence"],
             "control": self.control_name(),
+            "by_field": by_field(cases.dataset.fields[cases.dataset.inputs :], errors["forecast"]["fields"]),
             "trajectories": len(cases),
             "examples": cases.examples,
             "history": max(1, cases.history),
@@ -172,7 +183,9 @@ class CaseEvaluator:
     def pictures(self, cases: Cases) -> dict[str, Figure]:
         shown = [self.case(cases, query) for query in cases.at_most(PICTURED_CASES).queries]
         pictures = {
-            f"forecast {index}": self.forecast(case, self.settings.samples).plot(truth=case.truth)
+            f"forecast {index}": self.forecast(case, self.settings.samples).plot(
+                truth=case.truth, channel=index % case.truth.shape[1]
+            )
             for index, case in enumerate(shown)
         }
         tokenizer = getattr(getattr(self.model, "head", self.model), "tokenizer", None)

@@ -11,7 +11,7 @@ from torch import Tensor
 from pdeherd.data.dataset import Dataset
 from pdeherd.errors import PdeherdError
 from pdeherd.evaluation.cases import CaseBatch, Cases
-from pdeherd.evaluation.metrics import calibration, calibration_sums, finite_mean, relative_l2
+from pdeherd.evaluation.metrics import by_field, calibration, calibration_sums, field_squares, finite_mean, relative_l2
 from pdeherd.inference.forecaster import Forecaster, Sampling, centre
 from pdeherd.settings import EvaluationSettings
 from pdeherd.world import World
@@ -44,7 +44,7 @@ class Evaluator:
     window: int | None = None  # if shorter than the model's
 
     def cases(self, dataset: Dataset, count: int) -> Cases:
-        self.model.tokenizer.on(dataset.frame_shape, dataset.name)
+        self.model.tokenizer.on(dataset.frame_shape, dataset.name).frame.require_order(dataset)
         window = min(self.model.window, self.window or self.model.window)
         return pose(dataset, self.settings, window, self.model.most_examples).at_most(count)
 
@@ -71,6 +71,7 @@ class Evaluator:
             return {
                 "model": relative_l2(guess, truth)[counted],
                 "persistence": relative_l2(repeated, truth)[counted],
+                "fields": field_squares(guess.flatten(3), truth.flatten(3)),
                 "model_by_step": relative_l2(guess, truth, lead=2)[counted],
                 "persistence_by_step": relative_l2(repeated, truth, lead=2)[counted],
             }
@@ -89,6 +90,7 @@ class Evaluator:
             "relative_l2_wrong_example": finite_mean(wrong["model"]) if wrong else None,
             "relative_l2_persistence": finite_mean(errors["persistence"]),
             "relative_l2_median": finite_mean(errors["model"].nanmedian()[None]),
+            "by_field": by_field(cases.dataset.fields, errors["fields"]),
             "trajectories": len(errors["model"]),
             "examples": cases.examples,
             "history": cases.history,

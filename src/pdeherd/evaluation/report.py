@@ -48,7 +48,9 @@ class Report:
             shown = cases.at_most(PICTURED_CASES).load(slice(None))
             for index, samples in enumerate(evaluator.ensemble(shown, settings.samples)):
                 forecast = Forecast(samples.numpy(), shown.history[index].numpy(), test.fields)
-                pictures[f"forecast {index}"] = forecast.plot(truth=shown.truth[index])
+                pictures[f"forecast {index}"] = forecast.plot(
+                    truth=shown.truth[index], channel=index % len(test.fields)
+                )
         return cls(figures, pictures)
 
     @classmethod
@@ -79,6 +81,8 @@ def summary(figures: dict[str, Any], folder: Path) -> str:
         for group, note in (("datasets", ""), ("held_out", " (never seen)"))
         for name, own in figures.get(group, {}).items()
     ]
+    fields = ", ".join(f"{name} {figure(error)}" for name, error in figures.get("by_field", {}).items())
+    lines += [f"Error over each field's own variation: {fields}\n"] * bool(fields)
     return "".join(lines) + (
         f"Relative L2 {figure(figures['relative_l2'])} on {figures['trajectories']} test trajectories "
         f"(wrong example {figure(figures['relative_l2_wrong_example'])}, "

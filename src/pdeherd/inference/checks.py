@@ -36,10 +36,15 @@ def _native(values: Any) -> np.ndarray:
 
 
 def require_axes(tensor: Tensor, name: str, lead: tuple[str, ...], frame: tuple[int | str, ...]) -> None:
-    if tensor.ndim != len(lead) + len(frame):
+    if missing := len(lead) + len(frame) - tensor.ndim:
+        remedy = (
+            "Add axes of length one, as in u[:, None] for u of [time, x]"
+            if missing > 0
+            else "Remove axes of length one"
+        )
         raise PdeherdError(
             f"{name} has shape {list(tensor.shape)}, but must be [{', '.join([*lead, 'channel'])}, *space], "
-            f"here [{', '.join([*lead, *map(str, frame)])}]. Add or remove axes of length one."
+            f"here [{', '.join([*lead, *map(str, frame)])}]. {remedy}."
         )
 
 

@@ -38,6 +38,11 @@ class Continuation:
         return Session(self.backbone.on(tokens), self.decoder, shape, self.compile)
 
     def require_room(self, examples: int) -> None:
+        if examples and not self.most_examples:
+            raise PdeherdError(
+                "This model takes no examples, because its data had one trajectory to an environment. "
+                "Leave them out, and give several frames of history."
+            )
         if examples > self.most_examples:
             needed = row_length(((self.window,) * (examples + 1),), self.backbone.tokens.per_frame)
             raise PdeherdError(

@@ -39,6 +39,8 @@ class Forecast:
         from pdeherd.evaluation.canvas import saved
         from pdeherd.evaluation.plots import forecast_figure
 
+        if truth is not None and len(self.fields) == 1 and np.shape(truth) == self.mean[:, 0].shape:
+            truth = np.asarray(truth)[:, None]
         if truth is not None and np.shape(truth) != self.mean.shape:
             raise PdeherdError(f"truth has shape {np.shape(truth)}, but the forecast has {self.mean.shape}.")
         return saved(forecast_figure(self, None if truth is None else np.asarray(truth), channel), path)

@@ -57,12 +57,14 @@ class Forecaster:
     ) -> Forecast:
         """Predict the `steps` frames after `history`, by default to the end of the training window.
 
+        A foundation model goes as far as its examples do.
+
         `history` is [time, channel, *space] and `examples` [example, time, channel, *space]: other trajectories of
         the same physics, which start when the history does. Both are NumPy or torch, in the data's own units.
         """
         frames = self._checked_history(history)
         shown = self._checked_examples(examples, shape := tuple(frames.shape[1:]))
-        end = min(self.window, shown.shape[1]) if self.takes_any_grid else self.window
+        end = shown.shape[1] if self.takes_any_grid else self.window
         steps = max(1, end - len(frames)) if steps is None else steps
         check_request(steps, samples, seed, temperature, math.prod(shape))
         sampling = self.sampling if temperature is None else Sampling(temperature, self.sampling.centred)
@@ -123,12 +125,19 @@ class Forecaster:
 
     def _checked_history(self, history: Any) -> Float[Tensor, "time channel *space"]:
         frames = as_numbers(history, "history")
-        is_free = self.takes_any_grid and frames.ndim > 2
-        frames = self._checked(frames, "history", ("time",), tuple(frames.shape[1:]) if is_free else self.frame.shape)
+        if self.takes_any_grid and frames.ndim < 3:
+            require_axes(frames, "history", ("time",), ("channel", *"xyz"[: self.axes[0]]))
+        like = tuple(frames.shape[1:]) if self.takes_any_grid else self.frame.shape
+        frames = self._checked(frames, "history", ("time",), like)
         if frames.ndim - 2 not in self.axes:
             raise PdeherdError(
                 f"history has shape {list(frames.shape)}, which is [time, channel] and {frames.ndim - 2} axes of "
                 f"space, but the model was trained on {' and '.join(map(str, self.axes))}. Adapt it to such data."
+            )
+        if self.takes_any_grid and like[0] > math.prod(like[1:]):
+            raise PdeherdError(
+                f"history has shape {list(frames.shape)}, which is {like[0]} channels on {math.prod(like[1:])} "
+                "point(s). Channels come before space: [time, channel, *space]."
             )
         if len(frames) == 0:
             raise PdeherdError("history has no frames. Give at least one, or call generate().")

@@ -72,6 +72,13 @@ class FrameFormat:
     def shape(self) -> tuple[int, ...]:
         return len(self.fields), *self.grid
 
+    def require_order(self, dataset: Dataset) -> None:
+        if dataset.fields != self.fields and sorted(dataset.fields) == sorted(self.fields):
+            raise PdeherdError(
+                f"{dataset.name} has the fields {', '.join(dataset.fields)}, and the model takes them as "
+                f"{', '.join(self.fields)}. Name them in that order with data.key."
+            )
+
     def require(self, shape: tuple[int, ...], source: str) -> None:
         """Check the [channel, *space] shape of some frames."""
         if (len(shape) == len(self.shape) or self.axes) and shape[0] != len(self.fields):
