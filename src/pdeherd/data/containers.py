@@ -111,7 +111,9 @@ def _matrix(path: Path) -> np.ndarray:
         table = pandas.read_csv(
             path, sep=None, header=None, engine="python", encoding="utf-8-sig", skipinitialspace=True
         )
-        return table.dropna(how="all").dropna(how="all", axis=1).to_numpy(float)
+        # Only the margins may be empty. An empty row or column inside is a gap in the field.
+        rows, columns = (slice(part.first_valid_index(), part.last_valid_index()) for part in (table, table.T))
+        return table.loc[rows, columns].to_numpy(float)
     except Exception as error:  # pandas and csv share no class of error
         raise PdeherdError(
             f"Cannot read {path} as a field: {str(error).splitlines()[0]}. It needs UTF-8 and only the field's values, "
