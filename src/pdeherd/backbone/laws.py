@@ -44,7 +44,7 @@ RING_FORMS = (
 )
 # For a line and its mirror image together, so that mode numbers are twice as high.
 WALL_FORMS = (
-    Form((*product([1], [2], [24, 96]), *product([1, 2, 3], [0], [64]), (2, 1, 64)), 1e-4, 8),
+    Form((*product([1], [2], [6, 12, 24, 96]), *product([1, 2, 3], [0], [64]), (2, 1, 64)), 1e-4, 8),
     Form((*product([1], [2], [24, 96]), (2, 1, 48)), 1e-5, 6, differences=1),
 )
 
