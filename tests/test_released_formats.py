@@ -30,7 +30,7 @@ def test_stored_data_models_shards_and_checkpoints(stored, tmp_path, monkeypatch
 
 
 def forecast_of(folder):
-    """On made-up inputs that suit any model of version 2."""
+    """On made-up inputs that suit any model of version 2 or later."""
     model, rng = library.load(folder, precision="fp32"), np.random.default_rng(0)
     if hasattr(model, "design"):
         return model.predict("2412", 50, 3).pressure_coefficient
@@ -43,6 +43,11 @@ def forecast_of(folder):
 @pytest.mark.parametrize("stored", sorted(ROOT.glob("tests/released/2/models/*")), ids=lambda path: path.name)
 def test_stored_heads_and_foundation_models(stored):
     np.testing.assert_allclose(forecast_of(stored), np.load(stored / "forecast.npy"), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("stored", sorted(ROOT.glob("tests/released/3/*.npy")), ids=lambda path: path.stem)
+def test_each_edition_of_the_shipped_model(stored):
+    np.testing.assert_allclose(forecast_of(stored.stem), np.load(stored), atol=1e-2, rtol=1e-2)
 
 
 def test_stored_cases_on_points_and_the_checkpoint_of_a_head(tmp_path, monkeypatch):

@@ -27,13 +27,13 @@ def test_unseen_systems_at_any_amplitude_and_on_any_grid(law, points, amplitude)
             amplitude * (start * np.exp(rate * t) + driven).real.sum(1, keepdims=True) for start in starts
         )
         errors.append(error(model.forecast(query[:1], example[None], samples=1).mean, query[1:]))
-    assert np.mean(errors) < (0.1 if law == "forced_heat" else 1e-3)  # without forcing, the law is fitted
+    assert np.mean(errors) < (0.05 if law == "forced_heat" else 1e-3)  # without forcing, the law is fitted
 
 
 def test_it_steepens_the_burgers_solution_of_the_pinn_paper(real):
     values = library.open_dataset(real / "pinns/burgers_shock.mat", key="usol", axes="x t", stride=2)[0].values
     guess = library.load("herd-1d").forecast(values[9:10], values[None, :10]).mean
-    assert 1.5 * error(guess, values[10:19]) < error(values[9:10], values[10:19])
+    assert 5 * error(guess, values[10:19]) < error(values[9:10], values[10:19])
 
 
 def test_the_readme_s_example_whose_mean_fades_too():
