@@ -49,7 +49,9 @@ def test_heat_between_insulating_walls_and_between_held_ones(shape, ramp, law):
     example, query = (
         ramp * x + sum(np.exp(-0.01 * k**2 * T) * shape(np.pi * k * x) for k in modes) for modes in ([1, 4], [2, 3])
     )
-    assert error(rollouts([example], query[0], 9, walls=True)[law], query[1:]) < 2e-3
+    flexible, lean = (error(each, query[1:]) for each in rollouts([example], query[0], 9, walls=True)[law : law + 2])
+    assert lean < 2e-3
+    assert flexible < 0.05  # two modes do not settle its four filters
 
 
 def test_the_start_of_the_published_kdv_solution_gives_its_law(real):
