@@ -52,9 +52,10 @@ class BackboneRun(Run):
         stored = self.world.on_first_rank(lambda: stored_inputs(self.folder))
         if stored and not stored.startswith(BY_ORIGIN):
             # Until 0.3 a run knew its shards by their bytes. Generated data follow from the checked settings.
+            if not (self.settings.shards.source or any(data.path for data in self.settings.datasets)):
+                return stored
             keys = [*(each.key for each in shards), *weights]
-            is_generated = not (self.settings.shards.source or any(data.path for data in self.settings.datasets))
-            return stored if is_generated else keys[0] if len(keys) == 1 else fingerprint(keys)
+            return keys[0] if len(keys) == 1 else fingerprint(keys)
         return BY_ORIGIN + fingerprint([each.origin for each in shards], weights)
 
     def _start(self, pretrained: Path) -> Start:

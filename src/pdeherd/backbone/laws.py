@@ -29,9 +29,8 @@ class Form:
     terms: tuple[tuple[int, int, int], ...]  # the power, the order of the derivative, and the mode where it fades
     ridge: float
     emphasis: float  # higher modes count less in the fit, because a front moves too far in a step for any filter
-    differences: int = (
-        0  # in time, before the fit. They hide a slow forcing, which the law then copies from the example
-    )
+    # In time, before the fit. They hide a slow forcing, which the law then copies from the example.
+    differences: int = 0
     drifts: bool = False  # a shift of the whole frame is taken out first
 
 

@@ -54,8 +54,8 @@ class Dataset:
         where = f"{'x'.join(map(str, self.grid))} points, {'periodic' if self.periodic else 'not periodic'}"
         if self.points:
             where = "points in {1}D, {0} in the first".format(*self.points(0).shape)
-        kind = "steady cases" if self.inputs else "trajectories"
-        kind, groups = kind.replace("ies", "y").removesuffix("s") if len(self) == 1 else kind, len(self.groups)
+        one, many = ("steady case", "steady cases") if self.inputs else ("trajectory", "trajectories")
+        kind, groups = one if len(self) == 1 else many, len(self.groups)
         return f"{self.name}: {len(self)} {kind} in {groups} environment{'s' * (groups > 1)}, {content} on {where}"
 
     @property

@@ -3,15 +3,13 @@
 The domain is periodic and of length one, and a frame takes unit time, so the ranges also cover other time steps.
 """
 
-import math
-
 import numpy as np
 import torch
 from jaxtyping import Float
 from pydantic import NonNegativeInt
 from torch.fft import irfft, rfft
 
-from pdeherd.physics.equation import Environment, Equation, Parameters, Range, Trajectories
+from pdeherd.physics.equation import Environment, Equation, Parameters, Range, Trajectories, log_uniform
 from pdeherd.physics.sines import Lines
 from pdeherd.physics.spectral import wavenumbers
 from pdeherd.physics.weno import burgers_step
@@ -38,10 +36,6 @@ def any_start(rng: np.random.Generator, points: int) -> Float[np.ndarray, " poin
         spectrum = (heights * shape * np.exp(-2j * np.pi * modes * centres)).sum(0)
     u = np.fft.irfft(spectrum, points)
     return u / np.abs(u).max() * rng.uniform(0.4, 1) + rng.normal(0, 0.2) * (rng.random() < 0.2)
-
-
-def log_uniform(rng: np.random.Generator, bounds: Range) -> float:
-    return math.exp(rng.uniform(*np.log(bounds)))
 
 
 class Assorted(Equation):

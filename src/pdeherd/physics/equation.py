@@ -1,5 +1,6 @@
 """What the generator needs from an equation."""
 
+import math
 from abc import abstractmethod
 from typing import Annotated, ClassVar
 
@@ -23,6 +24,10 @@ Environment = dict[str, float | np.ndarray]
 Parameters = dict[str, Float[Tensor, "trajectory ..."]]
 Frames = Float[Tensor, "trajectory channel *space"]
 Trajectories = Float[Tensor, "trajectory time channel *space"]
+
+
+def log_uniform(rng: np.random.Generator, bounds: Range) -> float:
+    return math.exp(rng.uniform(*np.log(bounds)))
 
 
 class Family(Section):

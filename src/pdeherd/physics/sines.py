@@ -12,7 +12,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.fft import irfft, rfft
 
-from pdeherd.physics.equation import Environment, Equation, Parameters, Range, Trajectories
+from pdeherd.physics.equation import Environment, Equation, Parameters, Range, Trajectories, log_uniform
 from pdeherd.physics.spectral import krogstad_rk4, steepening, wavenumbers
 from pdeherd.physics.weno import burgers_step
 
@@ -82,7 +82,7 @@ class Heat(SineStarts):
 
     def draw_environment(self, rng: np.random.Generator, index: int) -> Environment:
         return {
-            "beta": self.beta[0] if self.beta[0] == self.beta[1] else math.exp(rng.uniform(*np.log(self.beta))),
+            "beta": self.beta[0] if self.beta[0] == self.beta[1] else log_uniform(rng, self.beta),
             "frequency": rng.uniform(-self.forcing_frequency, self.forcing_frequency, self.terms),
             **self.draw_sines(rng, self.forcing_amplitude),
         }

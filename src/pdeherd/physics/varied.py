@@ -12,8 +12,8 @@ from pydantic import PositiveInt
 from torch import Tensor
 from torch.fft import irfft, rfft
 
-from pdeherd.physics.assorted import any_start, log_uniform
-from pdeherd.physics.equation import Environment, Equation, Frames, Parameters, Range, Trajectories
+from pdeherd.physics.assorted import any_start
+from pdeherd.physics.equation import Environment, Equation, Frames, Parameters, Range, Trajectories, log_uniform
 from pdeherd.physics.spectral import Spectrum, lawson_rk4, wavenumbers
 
 # The share of the environments that have each term: on a ring, and between walls.
