@@ -17,9 +17,9 @@ from unittest import mock
 from machine import describe
 from peers import fno_on_trajectories
 
-from pdeherd.files import write_json
-from pdeherd.run_folder import settings_of
-from pdeherd.templating import figure
+from pdeherd.pipeline.run_folder import settings_of
+from pdeherd.runtime.files import write_json
+from pdeherd.runtime.templating import figure
 
 # One-shot relative L2 in table 8.1 of the thesis. Its data are not public, so a comparison is only indicative.
 PUBLISHED = {

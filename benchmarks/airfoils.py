@@ -15,8 +15,8 @@ import pdeherd
 from pdeherd import aero
 from pdeherd.aero.case import INPUTS
 from pdeherd.data.clouds import Samples
+from pdeherd.data.readers.vtk_files import read_vtk
 from pdeherd.data.shown import Shown
-from pdeherd.data.vtk_files import read_vtk
 from pdeherd.evaluation.airfoils import field_errors
 from pdeherd.evaluation.per_case import Case
 from pdeherd.tokenizers.base import channel_statistics

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pdeherd.data.splits import Splits
-from pdeherd.run_folder import settings_of
+from pdeherd.pipeline.run_folder import settings_of
+from pdeherd.pipeline.splits import Splits
+from pdeherd.runtime.world import World
 from pdeherd.training.tracking import read_metrics
-from pdeherd.world import World
 
 
 def evaluation_of(run: Path) -> dict[str, Any]:

@@ -17,10 +17,10 @@ import torch
 from machine import describe
 from timing import race
 
-from pdeherd.acceleration import keep_freed_memory
-from pdeherd.compose import compose
-from pdeherd.evaluation.metrics import relative_l2
+from pdeherd.config.compose import compose
+from pdeherd.nn.losses import relative_l2
 from pdeherd.physics.generate import GeneratedSplit
+from pdeherd.runtime.acceleration import keep_freed_memory
 
 TRAJECTORIES = {"combined": 512, "vorticity": 8}
 TOLERANCE = 2e-5

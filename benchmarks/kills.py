@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from pdeherd.files import checksum
+from pdeherd.runtime.files import checksum
 from pdeherd.training.tracking import read_metrics
 
 STEPS_PER_KILL = 16

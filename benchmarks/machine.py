@@ -4,7 +4,7 @@ import platform
 
 import torch
 
-from pdeherd.acceleration import default_device, product_dtype
+from pdeherd.runtime.acceleration import default_device, product_dtype
 
 
 def describe() -> str:

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pdeherd.acceleration import default_device
-from pdeherd.console import progress
+from pdeherd.config.settings import Settings
 from pdeherd.data.dataset import Dataset
-from pdeherd.data.splits import Splits
 from pdeherd.data.symmetry import random_view
 from pdeherd.evaluation.cases import Cases
-from pdeherd.evaluation.metrics import relative_l2
-from pdeherd.settings import Settings
-from pdeherd.world import World
+from pdeherd.nn.losses import relative_l2
+from pdeherd.pipeline.splits import Splits
+from pdeherd.runtime.acceleration import default_device
+from pdeherd.runtime.console import progress
+from pdeherd.runtime.world import World
 
 DEVICE = default_device()
 

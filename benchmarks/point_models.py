@@ -11,14 +11,14 @@ import torch.nn.functional as F
 from machine import describe
 from timing import race
 
-from pdeherd.acceleration import default_device, keep_freed_memory, product_dtype, products_in
-from pdeherd.compose import compose
+from pdeherd.config.compose import compose
+from pdeherd.config.settings import FieldShape
 from pdeherd.data.clouds import Cloud
-from pdeherd.heads.head import Blueprint
-from pdeherd.heads.ipot import Ipot
-from pdeherd.inference.head_model import HeadModel
-from pdeherd.layers.neural_field import ModulatedField
-from pdeherd.settings import FieldShape
+from pdeherd.models.head_model import HeadModel
+from pdeherd.models.heads.head import Blueprint
+from pdeherd.models.heads.ipot import Ipot
+from pdeherd.nn.neural_field import ModulatedField
+from pdeherd.runtime.acceleration import default_device, keep_freed_memory, product_dtype, products_in
 from pdeherd.tokenizers.base import FrameFormat
 from pdeherd.tokenizers.kinds import KINDS
 

@@ -12,13 +12,13 @@ from pathlib import Path
 import torch
 from machine import describe
 
-from pdeherd.backbone.pretraining import Pretraining
-from pdeherd.compose import compose
-from pdeherd.launch import launched
-from pdeherd.overrides import parse
-from pdeherd.stages import Stages
+from pdeherd.config.compose import compose
+from pdeherd.config.overrides import parse
+from pdeherd.models.backbone.pretraining import Pretraining
+from pdeherd.pipeline.stages import Stages
+from pdeherd.runtime.launch import launched
+from pdeherd.runtime.world import World
 from pdeherd.training.loop import start_engine
-from pdeherd.world import World
 
 # Zebra's 1D tokens and packs. The tokenizer is barely trained, which makes no difference to reading them.
 LOADER = ["recipe=zebra_1d", "size=smoke", "tokenizer.cells=16", "data.trajectories=10", "shards.megabytes=2"]

@@ -16,27 +16,27 @@ from machine import describe
 from timing import Work, race
 from transformers import CompileConfig, LlamaForCausalLM
 
-from pdeherd.acceleration import default_device, keep_freed_memory, product_dtype
-from pdeherd.backbone.layout import row_length
-from pdeherd.backbone.llama import Backbone
-from pdeherd.backbone.objectives import new_backbone
-from pdeherd.backbone.stock import llama_config
-from pdeherd.backbone.task import PretrainTask, Source, sequences_of
-from pdeherd.compose import compose
-from pdeherd.files import write_text
-from pdeherd.heads.attachment import Attachment
-from pdeherd.heads.head import Blueprint
-from pdeherd.heads.unet import UNet
-from pdeherd.inference.continuation import Continuation
-from pdeherd.inference.decoder import Decoder
-from pdeherd.inference.forecaster import Forecaster, Sampling
-from pdeherd.inference.head_model import HeadModel
-from pdeherd.inference.session import PromptShape, Session
-from pdeherd.settings import Settings
+from pdeherd.config.compose import compose
+from pdeherd.config.settings import Settings
+from pdeherd.models.backbone.continuation import Continuation
+from pdeherd.models.backbone.decoder import Decoder
+from pdeherd.models.backbone.layout import row_length
+from pdeherd.models.backbone.llama import Backbone
+from pdeherd.models.backbone.objectives import new_backbone
+from pdeherd.models.backbone.session import PromptShape, Session
+from pdeherd.models.backbone.stock import llama_config
+from pdeherd.models.backbone.task import PretrainTask, Source, sequences_of
+from pdeherd.models.forecaster import Forecaster, Sampling
+from pdeherd.models.head_model import HeadModel
+from pdeherd.models.heads.attachment import Attachment
+from pdeherd.models.heads.head import Blueprint
+from pdeherd.models.heads.unet import UNet
+from pdeherd.runtime.acceleration import default_device, keep_freed_memory, product_dtype
+from pdeherd.runtime.files import write_text
+from pdeherd.runtime.world import World
 from pdeherd.tokenizers.base import FrameFormat
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 from pdeherd.training.loop import start_engine
-from pdeherd.world import World
 
 DEVICE = default_device()
 ON_GPU = DEVICE.type == "cuda"

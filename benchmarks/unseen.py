@@ -9,11 +9,11 @@ import numpy as np
 from machine import describe
 
 import pdeherd
-from pdeherd.compose import compose
-from pdeherd.data.splits import Splits
+from pdeherd.config.compose import compose
 from pdeherd.evaluation.cases import Cases
-from pdeherd.evaluation.metrics import relative_l2
-from pdeherd.world import World
+from pdeherd.nn.losses import relative_l2
+from pdeherd.pipeline.splits import Splits
+from pdeherd.runtime.world import World
 
 GRIDS = {128: 1e-6, 200: 1.0, 256: 1.0, 512: 1e6}  # and the amplitude on each
 PUBLISHED = {"KdV.mat": ("uu", (1, 4, 10)), "burgers_shock.mat": ("usol", (1, 2, 5))}  # the array, and the strides

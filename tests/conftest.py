@@ -7,7 +7,7 @@ import torch
 from helpers import pdeherd
 from hypothesis import settings
 
-from pdeherd.files import fingerprint
+from pdeherd.runtime.files import fingerprint
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -10,11 +10,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from pdeherd.backbone.objectives import new_backbone
 from pdeherd.cli import main
-from pdeherd.compose import compose
-from pdeherd.overrides import parse
-from pdeherd.settings import ModelSettings
+from pdeherd.config.compose import compose
+from pdeherd.config.overrides import parse
+from pdeherd.config.settings import ModelSettings
+from pdeherd.models.backbone.objectives import new_backbone
 from pdeherd.tokenizers.base import FrameTokens
 
 ROOT = Path(__file__).parents[1]

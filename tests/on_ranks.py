@@ -7,9 +7,9 @@ import sys
 
 import torch
 
-from pdeherd.backbone.task import PretrainTask
 from pdeherd.cli import main
-from pdeherd.launch import launched
+from pdeherd.models.backbone.task import PretrainTask
+from pdeherd.runtime.launch import launched
 from pdeherd.tokenizers.quantizer import ResidualQuantizer
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from pdeherd import acceleration
+from pdeherd.runtime import acceleration
 from pdeherd.training import optimizer
 from pdeherd.training.engine import Engine
 

@@ -10,13 +10,13 @@ from scipy.stats import chisquare
 from torch.distributions import Categorical, Independent, MixtureSameFamily, Normal
 from transformers import LlamaForCausalLM
 
-from pdeherd.backbone.attention import Blocked, Flash, Flex, Masked
-from pdeherd.backbone.layout import BOS, BOT, EOS, EOT, MARKERS, PAD, lay_out, row_length
-from pdeherd.backbone.mixture import BLUR
-from pdeherd.backbone.next_token import pick
-from pdeherd.backbone.objectives import OBJECTIVES
-from pdeherd.backbone.positions import axis_positions, tagged
-from pdeherd.backbone.stock import llama_config
+from pdeherd.models.backbone.attention import Blocked, Flash, Flex, Masked
+from pdeherd.models.backbone.layout import BOS, BOT, EOS, EOT, MARKERS, PAD, lay_out, row_length
+from pdeherd.models.backbone.mixture import BLUR
+from pdeherd.models.backbone.next_token import pick
+from pdeherd.models.backbone.objectives import OBJECTIVES
+from pdeherd.models.backbone.positions import axis_positions, tagged
+from pdeherd.models.backbone.stock import llama_config
 from pdeherd.tokenizers.base import FrameTokens
 
 sequences = st.lists(st.lists(st.integers(1, 5), min_size=1, max_size=3).map(tuple), min_size=1, max_size=3).map(tuple)

@@ -9,10 +9,10 @@ from helpers import random_backbone, random_tokens, refusal
 from transformers import AutoModelForCausalLM
 
 import pdeherd
-from pdeherd.backbone.layout import BOS, BOT
-from pdeherd.backbone.objectives import OBJECTIVES
-from pdeherd.inference.decoder import Decoder
-from pdeherd.inference.session import PromptShape, Session
+from pdeherd.models.backbone.decoder import Decoder
+from pdeherd.models.backbone.layout import BOS, BOT
+from pdeherd.models.backbone.objectives import OBJECTIVES
+from pdeherd.models.backbone.session import PromptShape, Session
 
 pytestmark = pytest.mark.xdist_group("trained")
 RECIPES_1D = ["herd_1d", "zebra_1d", "zebra_gmm"]

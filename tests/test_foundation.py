@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pdeherd as library
-from pdeherd.backbone.objectives import new_backbone
-from pdeherd.cache import cache_folder
+from pdeherd.config.settings import ModelSettings, TokenizerShape
 from pdeherd.data.interleaving import CYCLE, Interleaving
 from pdeherd.data.symmetry import random_view
-from pdeherd.inference.decoder import Decoder
-from pdeherd.inference.session import PromptShape, Session
-from pdeherd.settings import ModelSettings, TokenizerShape
+from pdeherd.models.backbone.decoder import Decoder
+from pdeherd.models.backbone.objectives import new_backbone
+from pdeherd.models.backbone.session import PromptShape, Session
+from pdeherd.runtime.cache import cache_folder
 from pdeherd.tokenizers.base import FrameFormat, FrameTokens
 from pdeherd.tokenizers.modal import ModalTokenizer, from_standard
 

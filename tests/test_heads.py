@@ -8,8 +8,8 @@ import torch
 from helpers import assert_same_weights, drifting_waves, error, evaluation, pdeherd, refusal, weights
 
 import pdeherd as library
-from pdeherd.compose import compose, options
-from pdeherd.files import remove
+from pdeherd.config.compose import compose, options
+from pdeherd.runtime.files import remove
 
 pytestmark = pytest.mark.xdist_group("heads")
 ON_GRIDS = {"herd_1d", "herd_2d", "zebra_1d", "zebra_2d", "zebra_gmm", "foundation"}

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pdeherd as library
-from pdeherd.backbone.laws import RING_FORMS, WALL_FORMS, Laws, mirrored, unmirrored
+from pdeherd.models.backbone.laws import RING_FORMS, WALL_FORMS, Laws, mirrored, unmirrored
 
 X, T = np.arange(256) / 256, np.arange(10)[:, None]
 

@@ -9,7 +9,7 @@ from helpers import evaluation, pdeherd
 from scipy.io import savemat
 
 from pdeherd import PdeherdError, open_dataset
-from pdeherd.data.finding import files_by_split
+from pdeherd.data.readers.finding import files_by_split
 
 
 def noise(*shape):
@@ -129,7 +129,7 @@ def test_lpsda_drops_failed_solves(tmp_path):
 
 @pytest.mark.parametrize("version", ["5", "7.3"])
 def test_fno_files_read_alike_in_both_matlab_versions(tmp_path, monkeypatch, version):
-    monkeypatch.setattr("pdeherd.data.reading.SLAB_NUMBERS", 3 * 6 * 6 * 5)
+    monkeypatch.setattr("pdeherd.data.readers.reading.SLAB_NUMBERS", 3 * 6 * 6 * 5)
     arrays, path = {"u": noise(7, 6, 6, 5), "a": noise(7, 6, 6), "t": noise(1, 5)}, tmp_path / "ns.mat"
     if version == "5":
         savemat(path, arrays | {"psi": (1 + 2j) * noise(8, 5)})

@@ -5,7 +5,7 @@ import pytest
 import torch
 from helpers import error
 
-from pdeherd.compose import compose
+from pdeherd.config.compose import compose
 from pdeherd.physics.finite_elements import Plate
 from pdeherd.physics.generate import GeneratedSplit
 from pdeherd.physics.shallow_water import DEPTH, GRAVITY, sphere

@@ -5,7 +5,8 @@ from helpers import smoke
 from scipy.stats import norm, wasserstein_distance
 
 from pdeherd.evaluation.generation import diversity, fidelity, wasserstein
-from pdeherd.evaluation.metrics import calibration, calibration_sums, relative_l2
+from pdeherd.evaluation.metrics import calibration, calibration_sums
+from pdeherd.nn.losses import relative_l2
 from pdeherd.physics.generate import GeneratedSplit
 
 

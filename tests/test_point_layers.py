@@ -6,13 +6,13 @@ from helpers import randomised
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pdeherd.config.settings import FieldShape, HeadSettings, TokenizerShape
 from pdeherd.data import clouds
 from pdeherd.data.clouds import Cloud
-from pdeherd.heads.head import Blueprint
-from pdeherd.heads.ipot import Ipot
-from pdeherd.layers import attention, neural_field
-from pdeherd.layers.neural_field import ModulatedField, _QuickWaves
-from pdeherd.settings import FieldShape, HeadSettings, TokenizerShape
+from pdeherd.models.heads.head import Blueprint
+from pdeherd.models.heads.ipot import Ipot
+from pdeherd.nn import attention, neural_field
+from pdeherd.nn.neural_field import ModulatedField, _QuickWaves
 from pdeherd.tokenizers.base import FrameFormat
 from pdeherd.tokenizers.kinds import KINDS
 

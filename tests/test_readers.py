@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 from pdeherd import PdeherdError, open_dataset
-from pdeherd.data.holding_out import hold_out
+from pdeherd.pipeline.holding_out import hold_out
 
 WAVES = drifting_waves()
 

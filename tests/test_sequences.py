@@ -16,14 +16,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pdeherd.data.dataset import Dataset
-from pdeherd.data.sequences import SequenceSampler, fit_packs
-from pdeherd.data.shard_writer import ShardWriter
-from pdeherd.data.shards import ShardSet
-from pdeherd.files import checksum, remove, write_versioned
-from pdeherd.stages import Stages
+from pdeherd.pipeline.stages import Stages
+from pdeherd.runtime.files import checksum, remove, write_versioned
+from pdeherd.runtime.world import World
 from pdeherd.tokenizers.base import FrameFormat, FrameTokens
 from pdeherd.tokenizers.kinds import load_tokenizer
-from pdeherd.world import World
+from pdeherd.tokenizers.sequences import SequenceSampler, fit_packs
+from pdeherd.tokenizers.shard_writer import ShardWriter
+from pdeherd.tokenizers.shards import ShardSet
 
 
 class Verbatim:

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pdeherd import PdeherdError
-from pdeherd.compose import compose, options
-from pdeherd.overrides import apply, flatten, keys_of, nest, parse
-from pdeherd.settings import Settings
+from pdeherd.config.compose import compose, options
+from pdeherd.config.overrides import apply, flatten, keys_of, nest, parse
+from pdeherd.config.settings import Settings
 
 
 @pytest.mark.parametrize("recipe", options())
@@ -99,10 +99,10 @@ def test_every_setting_is_documented():
     ("code", "unwanted"),
     [
         ("from pdeherd.cli import main; main(['recipes'])", ["torch"]),
-        ("import pdeherd.commands.inspect", ["torch", "matplotlib"]),
+        ("import pdeherd.cli.inspect", ["torch", "matplotlib"]),
         ("import pdeherd; pdeherd.load('herd-1d').forecast([[[0, 1, 0, 2]]])", ["transformers", "sympy", "matplotlib"]),
         (
-            "import pdeherd.pretrain, pdeherd.finetune, pdeherd.commands.forecast",
+            "import pdeherd.pipeline.pretrain, pdeherd.pipeline.finetune, pdeherd.cli.forecast",
             ["deepspeed", "wandb", "datasets", "peft", "pyvista"],
         ),
     ],

@@ -5,7 +5,7 @@ import pytest
 from helpers import drifting_waves, error, pdeherd
 
 import pdeherd as library
-from pdeherd.model_folder import SHIPPED, model_folder
+from pdeherd.runtime.model_folder import SHIPPED, model_folder
 
 
 def test_it_is_small_and_has_its_card():

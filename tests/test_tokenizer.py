@@ -6,17 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from vector_quantize_pytorch import ResidualVQ
 
+from pdeherd.config.settings import TokenizerSettings, TokenizerShape
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.symmetry import random_view
 from pdeherd.physics.generate import GeneratedSplit
-from pdeherd.settings import TokenizerSettings, TokenizerShape
-from pdeherd.stages import Stages
+from pdeherd.pipeline.stages import Stages
+from pdeherd.runtime.world import World
 from pdeherd.tokenizers.base import FrameFormat
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 from pdeherd.tokenizers.kinds import load_tokenizer
 from pdeherd.tokenizers.quantizer import ResidualQuantizer
 from pdeherd.tokenizers.task import TokenizerTask, initial_tokenizer
-from pdeherd.world import World
 
 
 def fitted(frames, periodic=False, **settings):

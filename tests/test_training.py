@@ -13,16 +13,16 @@ from helpers import SMOKE, assert_same_weights, metrics, pdeherd, refusal, snaps
 from torch import nn
 
 from pdeherd import PdeherdError
-from pdeherd.backbone.task import PretrainTask
-from pdeherd.errors import Interrupted
-from pdeherd.launch import launched
-from pdeherd.settings import TrainSettings, WandbSettings
+from pdeherd.config.settings import TrainSettings, WandbSettings
+from pdeherd.models.backbone.task import PretrainTask
+from pdeherd.runtime.errors import Interrupted
+from pdeherd.runtime.launch import launched
+from pdeherd.runtime.world import World
 from pdeherd.training.checkpoints import Checkpoints
 from pdeherd.training.loop import Training, rate_at
 from pdeherd.training.optimizer import Optimizer
 from pdeherd.training.task import Task
 from pdeherd.training.tracking import Tracker
-from pdeherd.world import World
 
 CPU = torch.device("cpu")
 

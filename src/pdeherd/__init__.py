@@ -3,23 +3,23 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pdeherd.errors import PdeherdError
+from pdeherd.runtime.errors import PdeherdError
 
 if TYPE_CHECKING:
     from pdeherd import aero
     from pdeherd.data.dataset import Trajectory
-    from pdeherd.data.readers import open_dataset
-    from pdeherd.inference.forecast import Forecast
-    from pdeherd.inference.storage import load
+    from pdeherd.data.readers.opening import open_dataset
+    from pdeherd.models.forecast import Forecast
+    from pdeherd.models.storage import load
 
 __all__ = ["Forecast", "PdeherdError", "Trajectory", "aero", "load", "open_dataset"]
 
 # Imported on first use, so that the command starts without torch.
 _HOMES = {
-    "Forecast": "inference.forecast",
+    "Forecast": "models.forecast",
     "Trajectory": "data.dataset",
-    "load": "inference.storage",
-    "open_dataset": "data.readers",
+    "load": "models.storage",
+    "open_dataset": "data.readers.opening",
 }
 
 

@@ -14,8 +14,8 @@ from pdeherd.aero.case import FIELDS, INPUTS, total_coefficients
 from pdeherd.aero.forces import coefficients, inlet_velocity, outward_normals, pressure_force
 from pdeherd.data.dataset import Dataset, Trajectory
 from pdeherd.data.points import points_dataset, points_of
-from pdeherd.data.vtk_files import point_array, read_vtk
-from pdeherd.errors import PdeherdError, unknown
+from pdeherd.data.readers.vtk_files import point_array, read_vtk
+from pdeherd.runtime.errors import PdeherdError, unknown
 
 TASKS = ("full", "scarce", "reynolds", "aoa")
 VALIDATION_SHARE = 0.1

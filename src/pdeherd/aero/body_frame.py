@@ -12,7 +12,7 @@ from pdeherd.aero.case import FIELDS, wall_count
 from pdeherd.aero.forces import AlongWall, Wall, outward_normals
 from pdeherd.data.dataset import Dataset, Trajectory
 from pdeherd.data.points import points_of
-from pdeherd.errors import PdeherdError
+from pdeherd.runtime.errors import PdeherdError
 
 Coordinates = Float[Tensor, "*lead point 5"]
 FITTED_FIELDS = FIELDS[2:]

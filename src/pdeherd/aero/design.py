@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pdeherd.aero.forces import Wall
 from pdeherd.aero.training_range import mirrored, thickness
-from pdeherd.console import progress
+from pdeherd.runtime.console import progress
 
 START_SHARE, RATE = 0.9, 0.15
 

@@ -11,7 +11,7 @@ from pdeherd.aero.body_frame import locate
 from pdeherd.aero.forces import outward_normals
 from pdeherd.aero.mesh import Nodes
 from pdeherd.aero.openfoam import Solution
-from pdeherd.errors import extra
+from pdeherd.runtime.errors import extra
 
 AtNodes = Float[np.ndarray, "ring around 4"]
 CROP = (-2, -1.5), (4, 1.5)

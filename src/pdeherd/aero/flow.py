@@ -13,8 +13,8 @@ from pdeherd.aero.export import AtNodes, is_near, volume_mesh
 from pdeherd.aero.mesh import Nodes, o_grid
 from pdeherd.aero.openfoam import Resolution
 from pdeherd.aero.shapes import Airfoil, Outline
-from pdeherd.errors import PdeherdError
-from pdeherd.files import atomic
+from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.files import atomic
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -54,7 +54,7 @@ class Flow:
 
     def plot(self, path: str | Path | None = None) -> "Figure":
         from pdeherd.aero.plots import flow_figure
-        from pdeherd.evaluation.canvas import saved
+        from pdeherd.runtime.canvas import saved
 
         return saved(flow_figure(self), path)
 
@@ -70,6 +70,6 @@ class Polar:
 
     def plot(self, path: str | Path | None = None) -> "Figure":
         from pdeherd.aero.plots import polar_figure
-        from pdeherd.evaluation.canvas import saved
+        from pdeherd.runtime.canvas import saved
 
         return saved(polar_figure(self), path)

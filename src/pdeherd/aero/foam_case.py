@@ -8,7 +8,7 @@ import numpy as np
 
 from pdeherd.aero.forces import VISCOSITY, Pair
 from pdeherd.aero.mesh import Nodes
-from pdeherd.templating import render
+from pdeherd.runtime.templating import render
 
 
 def set_up_case(case: Path, nodes: Nodes, inlet: Pair, iterations: int, relaxation: float) -> None:

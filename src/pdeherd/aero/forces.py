@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pdeherd.errors import PdeherdError
+from pdeherd.runtime.errors import PdeherdError
 
 Wall = Float[Tensor, "*lead point 2"]
 AlongWall = Float[Tensor, "*lead point"]

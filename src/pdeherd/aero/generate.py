@@ -12,15 +12,15 @@ from pdeherd.aero.export import write_case
 from pdeherd.aero.forces import VISCOSITY
 from pdeherd.aero.openfoam import NotConverged, Resolution, require_openfoam, solve
 from pdeherd.aero.shapes import naca
-from pdeherd.cache import cache_folder, ensure
-from pdeherd.console import say
-from pdeherd.errors import PdeherdError, extra
-from pdeherd.files import atomic, fingerprint, write_json, write_text, write_versioned
-from pdeherd.overrides import check
+from pdeherd.config.overrides import check
+from pdeherd.config.settings import DataSettings
 from pdeherd.physics.equation import Range
 from pdeherd.physics.generate import holds_dataset
-from pdeherd.settings import DataSettings
-from pdeherd.world import World
+from pdeherd.runtime.cache import cache_folder, ensure
+from pdeherd.runtime.console import say
+from pdeherd.runtime.errors import PdeherdError, extra
+from pdeherd.runtime.files import atomic, fingerprint, write_json, write_text, write_versioned
+from pdeherd.runtime.world import World
 
 SOLVER_REVISION = 1
 CASES_PER_CORE = 8  # between looks at the progress and at signals

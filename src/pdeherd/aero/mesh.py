@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Complex, Float
 
 from pdeherd.aero.shapes import Airfoil
-from pdeherd.errors import PdeherdError
+from pdeherd.runtime.errors import PdeherdError
 
 Nodes = Float[np.ndarray, "ring around 2"]
 FAR_FIELD = 100.0  # chords

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib.figure import Figure
 
-from pdeherd.evaluation.canvas import BLUE, GREY, ORANGE, blank_figure
+from pdeherd.runtime.canvas import BLUE, GREY, ORANGE, blank_figure
 
 if TYPE_CHECKING:
     from pdeherd.aero.flow import Flow, Polar

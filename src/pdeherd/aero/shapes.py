@@ -10,7 +10,7 @@ from jaxtyping import Float
 from scipy.interpolate import CubicSpline
 from scipy.optimize import brentq
 
-from pdeherd.errors import PdeherdError
+from pdeherd.runtime.errors import PdeherdError
 
 Outline = Float[np.ndarray, "point 2"]
 STATIONS = 96  # segments on each side of a standard outline

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 from jaxtyping import Float, Int
 
-from pdeherd.errors import PdeherdError
+from pdeherd.runtime.errors import PdeherdError
 
 Values = Float[np.ndarray, "time channel *space"]
 Points = Float[np.ndarray, "point axis"]

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from pdeherd.data.dataset import Dataset, Points, Trajectory, Values
-from pdeherd.errors import PdeherdError, unknown
+from pdeherd.runtime.errors import PdeherdError, unknown
 
 
 @lru_cache(8)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pdeherd.data.dataset import Trajectory
 from pdeherd.data.points import grid_points
-from pdeherd.errors import PdeherdError
+from pdeherd.runtime.errors import PdeherdError
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from pdeherd.config.settings import Symmetry
 from pdeherd.data.dataset import Dataset
-from pdeherd.errors import PdeherdError
-from pdeherd.settings import Symmetry
+from pdeherd.runtime.errors import PdeherdError
 
 
 def check_symmetries(symmetries: Sequence[Symmetry], dataset: Dataset) -> None:

@@ -19,7 +19,7 @@ from pdeherd.evaluation.cases import Cases
 from pdeherd.evaluation.metrics import finite_mean
 from pdeherd.evaluation.per_case import Case, CaseEvaluator, Frames
 from pdeherd.evaluation.report import PICTURED_CASES, Report
-from pdeherd.inference.airfoil_model import AirfoilModel
+from pdeherd.models.airfoil_model import AirfoilModel
 from pdeherd.tokenizers.base import channel_statistics
 
 

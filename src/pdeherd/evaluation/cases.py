@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from pdeherd.data.dataset import Dataset
-from pdeherd.errors import PdeherdError
+from pdeherd.runtime.errors import PdeherdError
 
 VANISHED = 1e-3  # of the history's size
 

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from pdeherd.data.dataset import Dataset
 from pdeherd.evaluation.cases import CaseBatch, Cases
-from pdeherd.evaluation.metrics import relative_l2
 from pdeherd.evaluation.plots import principal_components_figure
 from pdeherd.evaluation.protocol import Evaluator
+from pdeherd.nn.losses import relative_l2
 from pdeherd.physics.generate import GeneratedSplit
 
 PER_EXAMPLE = 10

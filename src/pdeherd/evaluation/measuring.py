@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pdeherd.data.splits import Splits, SplitSource
+from pdeherd.config.settings import DataSettings, Settings
 from pdeherd.evaluation.per_case import CaseEvaluator
 from pdeherd.evaluation.protocol import Evaluator, choose_sampling
 from pdeherd.evaluation.report import Report
-from pdeherd.heads.kinds import evaluator_class
-from pdeherd.inference.case_model import CaseModel
-from pdeherd.inference.forecaster import Forecaster
-from pdeherd.settings import DataSettings, Settings
-from pdeherd.world import World
+from pdeherd.models.case_model import CaseModel
+from pdeherd.models.forecaster import Forecaster
+from pdeherd.models.heads.kinds import evaluator_class
+from pdeherd.pipeline.splits import Splits, SplitSource
+from pdeherd.runtime.world import World
 
 
 def _on_grids(model: Forecaster, settings: Settings, data: DataSettings, world: World) -> Evaluator:

@@ -11,17 +11,6 @@ Truth = Float[Tensor, "case *rest"]
 LEVELS = torch.linspace(0, 1, 100, dtype=torch.float64)
 
 
-def relative_l2(guess: Tensor, truth: Tensor, lead: int = 1, floor: float = 1e-300) -> Float[Tensor, "*lead"]:
-    """|guess - truth| / |truth| over all but the first `lead` axes, in float64 so that any units will do."""
-    error, size = (part.flatten(lead).double().norm(dim=-1) for part in (guess - truth, truth))
-    return (error / size.clamp(min=floor)).float()
-
-
-def root_mean_square(miss: Float[Tensor, "*lead_and_rest"], lead: int) -> Float[Tensor, "*lead"]:
-    """Over all axes from `lead` on, with a gradient even at zero."""
-    return (miss.flatten(lead).square().mean(-1) + 1e-12).sqrt()
-
-
 def field_squares(guess: Float[Tensor, "*lead time channel point"], truth: Tensor) -> Float[Tensor, "*lead 2 channel"]:
     """The mean square of each field's error, and of its departure from its own mean."""
     miss, truth = (guess - truth).double(), truth.double()

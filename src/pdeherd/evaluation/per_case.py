@@ -11,28 +11,21 @@ from jaxtyping import Float
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from pdeherd.config.settings import EvaluationSettings
 from pdeherd.data.dataset import Dataset, Trajectory
 from pdeherd.data.points import as_points, points_of
-from pdeherd.data.splits import Splits
 from pdeherd.evaluation.cases import Cases
-from pdeherd.evaluation.metrics import (
-    by_field,
-    calibration,
-    calibration_sums,
-    correlation,
-    field_squares,
-    finite_mean,
-    relative_l2,
-)
+from pdeherd.evaluation.metrics import by_field, calibration, calibration_sums, correlation, field_squares, finite_mean
 from pdeherd.evaluation.plots import error_figure
 from pdeherd.evaluation.point_plots import attention_figure
 from pdeherd.evaluation.protocol import pose
 from pdeherd.evaluation.report import PICTURED_CASES, Report
-from pdeherd.inference.case_model import CaseModel
-from pdeherd.inference.forecast import Forecast
-from pdeherd.settings import EvaluationSettings
+from pdeherd.models.case_model import CaseModel
+from pdeherd.models.forecast import Forecast
+from pdeherd.nn.losses import relative_l2
+from pdeherd.pipeline.splits import Splits
+from pdeherd.runtime.world import World
 from pdeherd.tokenizers.aroma import AromaTokenizer
-from pdeherd.world import World
 
 Frames = Float[Tensor, "step channel *space"]
 POOLED_CASES, POOLED_POINTS = 100, 1 << 21

@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from pdeherd.data.dataset import Points
-from pdeherd.evaluation.canvas import BLUE, GREY, ORANGE, Field, blank_figure, colours_of, snapshots
 from pdeherd.evaluation.point_plots import scattered_figure
+from pdeherd.runtime.canvas import BLUE, GREY, ORANGE, Field, blank_figure, colours_of, snapshots
 
 if TYPE_CHECKING:
-    from pdeherd.inference.forecast import Forecast, Frames
+    from pdeherd.models.forecast import Forecast, Frames
 
 
 def forecast_figure(forecast: "Forecast", truth: "Frames | None", channel: int = 0) -> Figure:

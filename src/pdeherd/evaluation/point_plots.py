@@ -7,7 +7,7 @@ from jaxtyping import Float
 from matplotlib.figure import Figure
 
 from pdeherd.data.dataset import Points
-from pdeherd.evaluation.canvas import BLUE, ORANGE, Field, blank_figure, snapshots
+from pdeherd.runtime.canvas import BLUE, ORANGE, Field, blank_figure, snapshots
 
 MOST_DRAWN = 20000
 

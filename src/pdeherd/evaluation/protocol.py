@@ -8,13 +8,14 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from pdeherd.config.settings import EvaluationSettings
 from pdeherd.data.dataset import Dataset
-from pdeherd.errors import PdeherdError
 from pdeherd.evaluation.cases import CaseBatch, Cases
-from pdeherd.evaluation.metrics import by_field, calibration, calibration_sums, field_squares, finite_mean, relative_l2
-from pdeherd.inference.forecaster import Forecaster, Sampling, centre
-from pdeherd.settings import EvaluationSettings
-from pdeherd.world import World
+from pdeherd.evaluation.metrics import by_field, calibration, calibration_sums, field_squares, finite_mean
+from pdeherd.models.forecaster import Forecaster, Sampling, centre
+from pdeherd.nn.losses import relative_l2
+from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.world import World
 
 Result = TypeVar("Result")
 CACHE_BYTES = {"cpu": 48 << 20, "cuda": 8 << 30}

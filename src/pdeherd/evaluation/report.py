@@ -9,14 +9,14 @@ from typing import Any
 import yaml
 from matplotlib.figure import Figure
 
-from pdeherd.console import say
-from pdeherd.data.splits import SplitSource
 from pdeherd.evaluation.generation import evaluate_generation
 from pdeherd.evaluation.plots import error_figure
 from pdeherd.evaluation.protocol import SCORES, Evaluator, averaged
-from pdeherd.files import write_json, write_text
-from pdeherd.inference.forecast import Forecast
-from pdeherd.templating import figure, render
+from pdeherd.models.forecast import Forecast
+from pdeherd.pipeline.splits import SplitSource
+from pdeherd.runtime.console import say
+from pdeherd.runtime.files import write_json, write_text
+from pdeherd.runtime.templating import figure, render
 
 PICTURED_CASES = 3
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pdeherd.data.sequences import SequenceSampler
+from pdeherd.tokenizers.sequences import SequenceSampler
 
 
 def token_frequency_loss(train: SequenceSampler, held_out: SequenceSampler, codebook: int, steps: int) -> float:

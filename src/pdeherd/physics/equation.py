@@ -9,8 +9,8 @@ from jaxtyping import Float
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from pdeherd.config.settings import Section
 from pdeherd.data.dataset import Trajectory
-from pdeherd.settings import Section
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:

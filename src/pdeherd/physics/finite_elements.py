@@ -8,9 +8,9 @@ from jaxtyping import Float
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from pdeherd.data.dataset import Points, Trajectory
-from pdeherd.errors import extra
 from pdeherd.physics.equation import Environment, MeshEquation, Range
 from pdeherd.physics.spectral import gaussian_field
+from pdeherd.runtime.errors import extra
 
 
 def _around_a_hole(hole: Points, size: tuple[float, float], spacing: float, rng: np.random.Generator) -> Any:

@@ -11,10 +11,8 @@ import h5py
 import numpy as np
 import torch
 
-from pdeherd.cache import cache_folder, ensure
-from pdeherd.errors import PdeherdError, unknown
-from pdeherd.files import atomic, fingerprint, read_versioned, write_versioned
-from pdeherd.overrides import check
+from pdeherd.config.overrides import check
+from pdeherd.config.settings import DataSettings
 from pdeherd.physics.assorted import Assorted
 from pdeherd.physics.equation import Environment, Family, MeshEquation, Parameters
 from pdeherd.physics.finite_elements import Cylinder, Darcy, Plate
@@ -25,8 +23,10 @@ from pdeherd.physics.sines import Advection, Burgers, Combined, Heat
 from pdeherd.physics.varied import Varied
 from pdeherd.physics.vorticity import NavierStokes, Vorticity
 from pdeherd.physics.waves import Wave2d, WaveBoundary
-from pdeherd.settings import DataSettings
-from pdeherd.world import World
+from pdeherd.runtime.cache import cache_folder, ensure
+from pdeherd.runtime.errors import PdeherdError, unknown
+from pdeherd.runtime.files import atomic, fingerprint, read_versioned, write_versioned
+from pdeherd.runtime.world import World
 
 EQUATIONS: dict[str, type[Family]] = {
     "advection": Advection,

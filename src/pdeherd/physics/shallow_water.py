@@ -11,7 +11,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor
 
 from pdeherd.data.dataset import Trajectory
-from pdeherd.data.mesh_layouts import SHALLOW_WATER_GAINS, sphere_points
+from pdeherd.data.readers.mesh_layouts import SHALLOW_WATER_GAINS, sphere_points
 from pdeherd.physics.equation import Environment, MeshEquation, Range
 from pdeherd.physics.spectral import lawson_rk4
 

@@ -6,9 +6,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from pdeherd.acceleration import compile_for_training
+from pdeherd.config.settings import TokenizerSettings, TokenizerShape
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues, Samples
-from pdeherd.layers.attention import (
+from pdeherd.nn.attention import (
     Block,
     Gather,
     Latents,
@@ -16,8 +16,8 @@ from pdeherd.layers.attention import (
     feature_count,
     fourier_features,
 )
-from pdeherd.layers.locality import Locality, spread_localities
-from pdeherd.settings import TokenizerSettings, TokenizerShape
+from pdeherd.nn.locality import Locality, spread_localities
+from pdeherd.runtime.acceleration import compile_for_training
 from pdeherd.tokenizers.base import FrameFormat
 from pdeherd.tokenizers.points import Codes, PointTokenizer
 from pdeherd.training.task import Metrics

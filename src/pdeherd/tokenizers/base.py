@@ -11,11 +11,11 @@ import torch
 from jaxtyping import Float, Int, Shaped
 from torch import Tensor, nn
 
+from pdeherd.config.settings import TokenizerShape
 from pdeherd.data.dataset import Dataset
-from pdeherd.errors import PdeherdError
-from pdeherd.files import write_versioned
-from pdeherd.settings import TokenizerShape
-from pdeherd.tensor_files import write_tensors
+from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.files import write_versioned
+from pdeherd.runtime.tensor_files import write_tensors
 
 Frames = Float[Tensor, "*lead_channel_space"]
 Tokens = Shaped[Tensor, "*lead cell code"]

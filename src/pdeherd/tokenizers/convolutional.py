@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from pdeherd.settings import TokenizerShape
+from pdeherd.config.settings import TokenizerShape
 from pdeherd.tokenizers.base import FrameFormat, Frames, FrameTokens, GridTokenizer, Tokens
 from pdeherd.tokenizers.convolution import Cells, Coder, cropped, extended, from_patches, to_patches
 from pdeherd.tokenizers.quantizer import ResidualQuantizer

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
+from pdeherd.config.settings import FieldGroup, TokenizerSettings, TokenizerShape
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues
-from pdeherd.errors import PdeherdError
-from pdeherd.layers.neural_field import ModulatedField
-from pdeherd.settings import FieldGroup, TokenizerSettings, TokenizerShape
+from pdeherd.nn.neural_field import ModulatedField
+from pdeherd.runtime.errors import PdeherdError
 from pdeherd.tokenizers.base import FrameFormat
 from pdeherd.tokenizers.points import Codes, PointTokenizer
 from pdeherd.training.task import Metrics

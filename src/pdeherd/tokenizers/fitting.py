@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import torch
 
+from pdeherd.config.settings import Settings
 from pdeherd.data.dataset import Dataset
-from pdeherd.settings import Settings
 from pdeherd.tokenizers.base import FrameFormat, GridTokenizer, Tokenizer
 from pdeherd.tokenizers.kinds import KINDS
 from pdeherd.tokenizers.modal import ModalTokenizer

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from pdeherd.files import read_versioned
-from pdeherd.settings import TokenizerShape
-from pdeherd.tensor_files import read_tensors
+from pdeherd.config.settings import TokenizerShape
+from pdeherd.runtime.files import read_versioned
+from pdeherd.runtime.tensor_files import read_tensors
 from pdeherd.tokenizers.aroma import AromaTokenizer
 from pdeherd.tokenizers.base import FrameFormat, Tokenizer
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer

@@ -12,9 +12,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from pdeherd.config.settings import TokenizerShape
 from pdeherd.data.dataset import component_names
-from pdeherd.errors import PdeherdError
-from pdeherd.settings import TokenizerShape
+from pdeherd.runtime.errors import PdeherdError
 from pdeherd.tokenizers.base import FrameFormat, Frames, FrameTokens, GridTokenizer, Tokens
 from pdeherd.tokenizers.convolution import from_patches, to_patches
 

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from pdeherd.acceleration import product_dtype, products_in
+from pdeherd.config.settings import TokenizerSettings
 from pdeherd.data.clouds import Cloud, Samples, draw_points, stacked
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.points import points_of
-from pdeherd.evaluation.metrics import relative_l2
-from pdeherd.settings import TokenizerSettings
+from pdeherd.nn.losses import relative_l2
+from pdeherd.runtime.acceleration import product_dtype, products_in
 from pdeherd.tokenizers.points import PointTokenizer
 from pdeherd.training.task import Batch, Metrics, Split, Task
 

@@ -6,9 +6,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from pdeherd.config.settings import TokenizerSettings, TokenizerShape
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues, Samples
-from pdeherd.layers.scaling import Scaling
-from pdeherd.settings import TokenizerSettings, TokenizerShape
+from pdeherd.nn.scaling import Scaling
 from pdeherd.tokenizers.base import FrameFormat, FrameTokens, Tokenizer, Tokens
 from pdeherd.training.task import Metrics
 

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from pdeherd.acceleration import compiled, product_dtype, products_in
+from pdeherd.config.settings import Symmetry, TokenizerSettings
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.symmetry import random_view
-from pdeherd.evaluation.metrics import relative_l2
-from pdeherd.settings import Symmetry, TokenizerSettings
+from pdeherd.nn.losses import relative_l2
+from pdeherd.runtime.acceleration import compiled, product_dtype, products_in
 from pdeherd.tokenizers.base import FrameFormat, GridTokenizer, Tokenizer, channel_statistics
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 from pdeherd.training.task import Batch, Metrics, Split, Task

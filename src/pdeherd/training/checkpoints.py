@@ -6,10 +6,10 @@ from pathlib import Path
 
 from torch import Tensor
 
-from pdeherd.console import say
-from pdeherd.errors import NewerFormat, PdeherdError
-from pdeherd.files import atomic, checksum, read_versioned, remove, write_versioned
-from pdeherd.tensor_files import read_tensors, write_tensors
+from pdeherd.runtime.console import say
+from pdeherd.runtime.errors import NewerFormat, PdeherdError
+from pdeherd.runtime.files import atomic, checksum, read_versioned, remove, write_versioned
+from pdeherd.runtime.tensor_files import read_tensors, write_tensors
 
 FILES = ("weights.safetensors", "moments.safetensors")
 

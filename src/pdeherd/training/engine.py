@@ -9,12 +9,12 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.state import AcceleratorState
 from torch import Tensor
 
-from pdeherd.acceleration import Replayed
-from pdeherd.errors import PdeherdError
-from pdeherd.settings import TrainSettings
+from pdeherd.config.settings import TrainSettings
+from pdeherd.runtime.acceleration import Replayed
+from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.world import World
 from pdeherd.training.optimizer import Optimizer
 from pdeherd.training.task import Batch, Metrics, Split, Task
-from pdeherd.world import World
 
 
 class Engine:

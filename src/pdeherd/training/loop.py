@@ -9,14 +9,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from pdeherd.console import progress, say
-from pdeherd.errors import Interrupted, PdeherdError
-from pdeherd.settings import TrainSettings
+from pdeherd.config.settings import TrainSettings
+from pdeherd.runtime.console import progress, say
+from pdeherd.runtime.errors import Interrupted, PdeherdError
+from pdeherd.runtime.world import World
 from pdeherd.training.checkpoints import Checkpoints, Position
 from pdeherd.training.engine import Engine, average
 from pdeherd.training.task import Metrics, Task
 from pdeherd.training.tracking import Record, Tracker
-from pdeherd.world import World
 
 VALIDATION_STEPS = 8
 Weights = dict[str, Tensor]

@@ -12,8 +12,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from pdeherd.acceleration import compiled, product_dtype
-from pdeherd.settings import TrainSettings
+from pdeherd.config.settings import TrainSettings
+from pdeherd.runtime.acceleration import compiled, product_dtype
 from pdeherd.training.task import Task
 
 MOMENTUM = 0.95

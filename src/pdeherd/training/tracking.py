@@ -6,9 +6,9 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from pdeherd.errors import PdeherdError
-from pdeherd.files import write_text
-from pdeherd.settings import WandbSettings
+from pdeherd.config.settings import WandbSettings
+from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.files import write_text
 
 Record = dict[str, Any]
 

@@ -7,7 +7,7 @@ import deepspeed
 from accelerate import DeepSpeedPlugin, InitProcessGroupKwargs
 from torch import Tensor
 
-from pdeherd.errors import PdeherdError
+from pdeherd.runtime.errors import PdeherdError
 from pdeherd.training.engine import Engine, average
 from pdeherd.training.optimizer import Group, Partition
 from pdeherd.training.task import Batch, Metrics

@@ -1,0 +1,60 @@
+"""The `pdeherd` command. Each subcommand imports what it needs, so help comes at once."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from pdeherd.runtime.errors import Interrupted, PdeherdError
+
+EXIT_INTERRUPTED = 75  # EX_TEMPFAIL, on which the Slurm job script requeues
+# The module here that holds each one, what it does, and an example.
+COMMANDS = {
+    "recipes": ("recipes", "list the recipes, or print the settings of one", "recipe=zebra_2d size=paper"),
+    "generate": ("stages", "solve a built-in equation", "data=burgers output=data/burgers"),
+    "inspect": ("inspect", "say how data are understood, and draw a sample", "data.path=mine.h5 output=sample.png"),
+    "tokenize": ("stages", "train the tokenizer", "recipe=zebra_1d data=heat"),
+    "shard": ("stages", "write the token shards", "recipe=zebra_1d data=heat"),
+    "pretrain": ("stages", "run every missing stage, then evaluate", "recipe=herd_1d data=heat output=runs/heat"),
+    "finetune": ("stages", "adapt a pretrained model, or train a head", "backbone=herd-1d data.path=mine.h5"),
+    "evaluate": ("evaluate", "measure a model and write a report", "model=runs/demo evaluation.examples=3"),
+    "forecast": ("forecast", "forecast from files", "model=runs/demo history=u0.npy examples=shown.npy steps=9"),
+    "push": ("push", "upload a model or token shards to the hub", "model=runs/demo hub.repo=org/name"),
+    "submit": ("submit", "run the stages as Slurm jobs", "recipe=herd_2d slurm.profile=gpu slurm.nodes=2 --dry-run"),
+}
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="pdeherd", description="Pretrain PDE models that forecast from an example.")
+    top.add_argument("--version", action="version", version=version("pdeherd"))
+    subcommands = top.add_subparsers(dest="command", required=True, metavar="command")
+    for name, (_, purpose, example) in COMMANDS.items():
+        command = subcommands.add_parser(name, help=purpose, description=purpose, epilog=f"pdeherd {name} {example}")
+        command.add_argument("overrides", nargs="*", metavar="key=value")
+        if name == "submit":
+            command.add_argument("--dry-run", action="store_true", help="print the sbatch commands, and submit nothing")
+    return top
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parsed, stragglers = parser().parse_known_args(arguments)  # overrides may follow a flag
+    try:
+        from pdeherd.config.overrides import parse
+
+        overrides = parse([*parsed.overrides, *stragglers])
+        if getattr(parsed, "dry_run", False):
+            overrides["slurm.dry_run"] = "true"
+        getattr(import_module(f"pdeherd.cli.{COMMANDS[parsed.command][0]}"), parsed.command)(overrides)
+    except Interrupted as stop:
+        print(f"{stop} Run the same command to go on.", file=sys.stderr)
+        sys.exit(EXIT_INTERRUPTED)
+    except PdeherdError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error}. Mend that, then run the same command to go on.")
+
+
+def script(command: str) -> None:
+    """The body of the stage scripts, which take the same overrides as the subcommands."""
+    main([command, *sys.argv[1:]])

@@ -1,0 +1,108 @@
+"""`pdeherd generate`, `tokenize`, `shard`, `pretrain` and `finetune`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pdeherd.config.compose import compose
+from pdeherd.config.settings import Settings
+from pdeherd.pipeline.run_folder import check_free_or_same, output_folder
+from pdeherd.runtime.console import say
+from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.files import copy_unless_there
+
+if TYPE_CHECKING:
+    from pdeherd.pipeline.stages import Stages
+    from pdeherd.runtime.world import World
+
+
+@contextmanager
+def _started(settings: Settings) -> Iterator["World"]:
+    """Settings are checked before this point, so a typing error is answered without waiting for torch."""
+    from pdeherd.runtime.acceleration import keep_freed_memory
+    from pdeherd.runtime.launch import launched
+
+    keep_freed_memory()
+    with launched(settings.engine) as world:
+        data = settings.shards.source or ",".join(each.path or each.name for each in settings.datasets)
+        say(
+            f"recipe={settings.recipe} data={data} size={settings.size} engine={world.engine} "
+            f"on {world.size} x {world.device.type}"
+        )
+        yield world
+
+
+def generate(overrides: dict[str, str]) -> None:
+    settings = compose(overrides)
+    with _started(settings) as world:
+        from pdeherd.pipeline.splits import MAIN_SPLITS, Splits
+
+        if not (built_in := [data for data in (*settings.datasets, *settings.mixture.held_out) if not data.path]):
+            raise PdeherdError("generate solves a built-in equation, such as data=heat. Leave out data.path.")
+        for data in built_in:
+            splits, own = Splits(data, world), data.name if len(built_in) > 1 else ""
+            output = Path(settings.output).expanduser() / own if settings.output else None
+            for name in (*MAIN_SPLITS, *splits.shifted):
+                if (split := splits.generated(name)) is None:
+                    say(f"The cases and their manifest are in {splits.airfoils(output)}")
+                    break
+                folder = split.write(world, output / name if output else split.cached_at)
+                say(f"{name}: {split.environments * split.per_environment} trajectories in {folder}")
+
+
+def _stages(settings: Settings, world: "World", name: str) -> Iterator[tuple["Stages", Path | None]]:
+    """Of each dataset, with the folder that its result is copied to. All stages can thus be given one output."""
+    from pdeherd.pipeline.stages import stages_of
+
+    if settings.head.kind and not settings.head.has_tokenizer:
+        raise PdeherdError(f"recipe={settings.recipe} has no tokenizer of its own. Run `pdeherd finetune`.")
+    for stages in (each := stages_of(settings, world)):
+        own = stages.settings.data.name if len(each) > 1 else ""
+        yield stages, Path(settings.output).expanduser() / own / name if settings.output else None
+
+
+def tokenize(overrides: dict[str, str]) -> None:
+    settings = compose(overrides)
+    with _started(settings) as world:
+        for stages, target in _stages(settings, world, "tokenizer"):
+            world.on_first_rank(partial(_export, stages.tokenizer_folder, target))
+
+
+def shard(overrides: dict[str, str]) -> None:
+    settings = compose(overrides)
+    if settings.hub.repo and len(settings.datasets) > 1:
+        raise PdeherdError("A hub repository holds the shards of one dataset. Give output=, and push each folder.")
+    with _started(settings) as world:
+        for stages, target in _stages(settings, world, "shards"):
+            shards = stages.shards
+            world.on_first_rank(shards.verify)
+            say(f"Shards: {shards.folder}")
+            world.on_first_rank(partial(_export, shards.folder, target))
+        if repo := settings.hub.repo:
+            from pdeherd.cli.push import push_folder
+
+            world.on_first_rank(lambda: push_folder(shards.folder, "dataset", repo, settings.hub.private))
+
+
+def pretrain(overrides: dict[str, str]) -> None:
+    settings = compose(overrides)
+    check_free_or_same(output_folder(settings), settings)
+    settings.require_backbone()
+    with _started(settings) as world:
+        from pdeherd.pipeline.finetune import HeadRun
+        from pdeherd.pipeline.pretrain import BackboneRun
+
+        (HeadRun if settings.head.kind else BackboneRun)(settings, world).complete()
+
+
+def finetune(overrides: dict[str, str]) -> None:
+    """The recipe says what is trained, so this differs from `pretrain` only in its default."""
+    pretrain({"recipe": "adapt"} | overrides)
+
+
+def _export(artifact: Path, target: Path | None) -> None:
+    if target is not None:
+        copy_unless_there(artifact, target)
+        say(f"Copied to {target}")

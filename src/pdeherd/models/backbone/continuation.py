@@ -1,0 +1,104 @@
+"""Continuing a prompt of tokens for any number of frames."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import torch
+from jaxtyping import Float, Shaped
+from torch import Tensor
+
+from pdeherd.models.backbone.decoder import Decoder
+from pdeherd.models.backbone.layout import row_length
+from pdeherd.models.backbone.llama import Backbone, Trajectories
+from pdeherd.models.backbone.session import Frames, PromptShape, Session
+from pdeherd.runtime.acceleration import product_dtype
+from pdeherd.runtime.choices import Precision
+from pdeherd.runtime.errors import PdeherdError
+from pdeherd.tokenizers.base import FrameTokens
+
+Drawn = Shaped[Tensor, "case draw time cell code"]
+
+
+class Continuation:
+    def __init__(
+        self,
+        backbone: Backbone,
+        window: int,
+        most_examples: int,
+        precision: Precision = "auto",
+        compile: bool | None = None,
+    ) -> None:
+        """`compile` defaults to true only where it soon repays itself: token by token, on a GPU."""
+        self.backbone, self.window, self.most_examples = backbone.eval(), window, most_examples
+        self.compile = backbone.device.type == "cuda" and not backbone.whole_frames if compile is None else compile
+        self.decoder = Decoder(backbone, product_dtype(precision, backbone.device))
+        self._session = lru_cache(4)(self._new_session)
+
+    def _new_session(self, tokens: FrameTokens, shape: PromptShape) -> Session:
+        return Session(self.backbone.on(tokens), self.decoder, shape, self.compile)
+
+    def require_room(self, examples: int) -> None:
+        if examples and not self.most_examples:
+            raise PdeherdError(
+                "This model takes no examples, because its data had one trajectory to an environment. "
+                "Leave them out, and give several frames of history."
+            )
+        if examples > self.most_examples:
+            needed = row_length(((self.window,) * (examples + 1),), self.backbone.tokens.per_frame)
+            raise PdeherdError(
+                f"{examples} examples and the query take {needed} tokens, but the context holds "
+                f"{self.backbone.context}, which is {self.most_examples} examples. "
+                "Give fewer, or pretrain with longer train.packs on environments of more trajectories."
+            )
+
+    @torch.no_grad()
+    def windows(
+        self,
+        tokens: FrameTokens,
+        recent: Frames,
+        shown: Trajectories,
+        known: int,
+        steps: int,
+        temperatures: Sequence[float],
+        seeds: Sequence[int],
+    ) -> Iterator[tuple[slice, Drawn]]:
+        """One continuation of each case at each temperature, from the latest of its `known` frames.
+
+        Past the window, the model goes on from its latest frames, so memory does not grow with `steps`.
+        """
+        backbone, draws = self.backbone.on(tokens), len(temperatures)
+        generators = [torch.Generator().manual_seed(int(seed)) for seed in seeds]
+        scale = backbone.scale_of(torch.cat([shown.flatten(1, 2), recent], 1))
+        shown, recent, done = scale.apply(shown), scale.apply(recent)[:, None], 0
+        while done < steps:
+            kept = known + done
+            if kept >= self.window:
+                kept = max(self.window // 2, self.window - (steps - done))
+            count = min(steps - done, self.window - kept)
+            # Examples keep pace with the query for as long as their frames last.
+            start = max(0, min(known + done - kept, shown.shape[2] - self.window))
+            size = draws, count * backbone.units_per_frame, backbone.noise_per_unit
+            noise = torch.stack([torch.randn(size, generator=generator) for generator in generators])
+            recent, examples = recent[:, :, recent.shape[2] - kept :], shown[:, :, start : start + self.window]
+            new = self._continue(tokens, examples, recent, noise, torch.tensor(temperatures))
+            yield slice(done, done + count), scale.undo(new)
+            recent, done = torch.cat([recent.expand(-1, draws, -1, -1, -1), new], 2), done + count
+
+    def _continue(
+        self,
+        tokens: FrameTokens,
+        examples: Trajectories,
+        recent: Shaped[Tensor, "case branch time cell code"],
+        noise: Float[Tensor, "case draw unit noise"],
+        temperatures: Float[Tensor, " draw"],
+    ) -> Drawn:
+        """Draws share their prompt in the first window; after it, each has a history of its own."""
+        cases, branches = recent.shape[:2]
+        history: Frames = recent.flatten(0, 1)
+        frames = noise.shape[2] // self.backbone.units_per_frame
+        draws = noise.shape[1] // branches
+        shape = PromptShape(len(history), draws, examples.shape[1], examples.shape[2], history.shape[1], frames)
+        new = self._session(tokens, shape).run(
+            examples.repeat_interleave(branches, 0), history, noise.flatten(0, 1), temperatures.repeat(cases)
+        )
+        return new.view(cases, -1, *new.shape[2:])

@@ -1,0 +1,180 @@
+"""The backbone: transformers' Llama over packed rows, and what an objective must add to it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float, Int, Shaped
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from pdeherd.config.settings import ModelSettings
+from pdeherd.models.backbone.attention import Attention, best_attention
+from pdeherd.models.backbone.layout import MARKERS, Layout, Sequences, lay_out
+from pdeherd.models.backbone.positions import Positions, axis_positions, stock_positions
+from pdeherd.models.backbone.prompt_scale import PromptScale
+from pdeherd.runtime.acceleration import compiled, products_in
+from pdeherd.tokenizers.base import FrameTokens
+from pdeherd.training.task import Metrics
+
+Hidden = Float[Tensor, "row position width"]
+Trajectories = Shaped[Tensor, "row trajectory time cell code"]
+# A unit is what one pass of the model produces: a whole frame, or a single token.
+Units = Shaped[Tensor, "*lead unit token code"]
+Unit = Shaped[Tensor, "row token code"]
+
+
+@dataclass(frozen=True)
+class Row:
+    """Everything static about a packed row."""
+
+    layout: Layout
+    positions: Positions
+    attention: Attention
+    dtype: torch.dtype
+
+
+def _run_layer(layer: nn.Module, hidden: Hidden, positions: Positions, attention: Attention) -> Hidden:
+    return layer(hidden, position_embeddings=(positions.cos, positions.sin), packed=attention, tags=positions.tags)
+
+
+def _bare_weights(settings: ModelSettings, vocabulary: int) -> nn.Module:
+    """Room for a Llama's weights, under its names. `new_backbone` puts the Llama itself in its place."""
+    width, inner = settings.width, settings.mlp_width
+
+    def weights(**shapes: tuple[int, ...]) -> nn.ModuleDict:
+        return nn.ModuleDict(
+            {name: nn.ParameterDict({"weight": nn.Parameter(torch.empty(shape))}) for name, shape in shapes.items()}
+        )
+
+    def layer() -> nn.Module:
+        parts = weights(input_layernorm=(width,), post_attention_layernorm=(width,))
+        parts["self_attn"] = weights(**{f"{name}_proj": (width, width) for name in "qkvo"})
+        parts["mlp"] = weights(gate_proj=(inner, width), up_proj=(inner, width), down_proj=(width, inner))
+        return parts
+
+    model = weights(embed_tokens=(vocabulary, width), norm=(width,))
+    model["layers"] = nn.ModuleList(layer() for _ in range(settings.depth))
+    return model
+
+
+class Backbone(nn.Module, ABC):
+    """A subclass is an objective: how units enter the Llama, how they are scored, and how one is drawn."""
+
+    whole_frames: ClassVar[bool] = False
+    # Normalised queries and keys, and rotary positions by axis: better, but no longer a stock Llama.
+    is_stock: ClassVar[bool] = False
+    # Tried on the validation split after training.
+    temperatures: ClassVar[tuple[float, ...]] = (0.25, 0.5, 0.75, 1.0)
+
+    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context: int) -> None:
+        super().__init__()
+        self.settings, self.tokens, self.context = settings, tokens, context
+        self.first_marker = tokens.codebook or 0
+        self.units_per_frame = 1 if self.whole_frames else tokens.per_frame
+        self.model: Any = _bare_weights(settings, self.first_marker + MARKERS)
+        self.run_layer: Callable[..., Hidden] = _run_layer
+        self.recomputes_activations = False
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.norm.weight.device
+
+    @property
+    def layers(self) -> list[Any]:
+        return list(self.model.layers)
+
+    def on(self, tokens: FrameTokens) -> Self:
+        """The same weights, for frames of these tokens. Only a foundation model takes more than one kind."""
+        return self
+
+    def scale_of(self, prompt: Shaped[Tensor, "row frame cell code"]) -> PromptScale:
+        """What brings a prompt to the size that the model reads."""
+        return PromptScale()
+
+    def after(self, examples: Trajectories, frames: int) -> Self:
+        """The same weights, for one trajectory in each row that follows these examples."""
+        return self
+
+    def follow(self, other: Self, draws: int) -> None:
+        """Take over, in place, what `other` got from `after`, with each of its rows for `draws` rows."""
+
+    def compile_layers(self) -> None:
+        """All layers share one compiled function, so the depth adds nothing to the start-up."""
+        self.run_layer = compiled(_run_layer, self.device)
+
+    def lay_out(self, sequences: Sequences, length: int = 0) -> tuple[Layout, Positions]:
+        layout = lay_out(sequences, self.tokens.cell_count, self.tokens.per_cell, self.whole_frames, length)
+        head_size = self.settings.width // self.settings.heads
+        if self.is_stock:
+            positions = stock_positions(layout, head_size)
+        else:
+            positions = axis_positions(layout, self.tokens, head_size)
+        return layout.to(self.device), positions.map(lambda table: table.to(self.device))
+
+    def row(self, sequences: Sequences, length: int, rows: int, dtype: torch.dtype, compile: bool = False) -> Row:
+        layout, positions = self.lay_out(sequences, length)
+        return Row(layout, positions, best_attention(layout, rows, self.whole_frames, dtype, compile), dtype)
+
+    def to_units(self, tokens: Shaped[Tensor, "*lead time cell code"]) -> Units:
+        """A trajectory's units, after one frame of zeros that stands for the time before it."""
+        padded = F.pad(tokens, (0, 0, 0, 0, 1, 0))
+        if self.whole_frames:
+            return padded
+        return padded.reshape(*tokens.shape[:-3], -1, 1, self.tokens.code // self.tokens.per_cell)
+
+    def embed_trajectories(self, tokens: Trajectories) -> Float[Tensor, "row token width"]:
+        units = self.to_units(tokens)
+        return self.embed(units, torch.arange(units.shape[2] - self.units_per_frame, device=units.device)).flatten(1, 3)
+
+    def with_markers(self, content: Float[Tensor, "row token width"], source: Int[Tensor, " position"]) -> Hidden:
+        markers = self.model.embed_tokens.weight[self.first_marker :].expand(len(content), -1, -1)
+        return torch.cat([markers, content], 1).index_select(1, source)
+
+    def read(self, tokens: Trajectories, row: Row) -> Hidden:
+        """The last layer's output at every position of the rows."""
+        return self.run_layers(self.with_markers(self.embed_trajectories(tokens), row.layout.source), row)
+
+    def run_layers(self, hidden: Hidden, row: Row) -> Hidden:
+        run = self.run_layer if self.training else _run_layer
+        if self.recomputes_activations and self.training:
+            run = partial(checkpoint, run, use_reentrant=False, preserve_rng_state=False)
+        with products_in(row.dtype, hidden.device):
+            for layer in self.layers:
+                hidden = run(layer, hidden, row.positions, row.attention)
+        return hidden
+
+    def noise_shape(self, trajectories: int, window: int) -> tuple[int, ...]:
+        """The standard normal numbers that `loss` needs for one row."""
+        return (0,)
+
+    @abstractmethod
+    def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new token width"]:
+        """Embed all but the first frame's worth of units. `index` counts them from their trajectory's start."""
+
+    @abstractmethod
+    def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
+        """Means over the rows, each row counting alike, so that dividing a batch changes nothing."""
+
+    @property
+    @abstractmethod
+    def noise_per_unit(self) -> int: ...
+
+    @abstractmethod
+    def draw(
+        self,
+        hidden: Float[Tensor, "row token width"],
+        frame_before: Unit,
+        noise: Float[Tensor, "row noise"],
+        temperature: Float[Tensor, "row 1 1"],
+    ) -> Unit:
+        """The next unit, from the output at the last one. At temperature zero it is the central guess."""
+
+
+def row_mean(values: Float[Tensor, "row *rest"], weights: Tensor) -> Float[Tensor, ""]:
+    weights = weights.expand_as(values).flatten(1)
+    return ((values.flatten(1) * weights).sum(1) / weights.sum(1)).mean()

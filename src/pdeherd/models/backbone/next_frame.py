@@ -1,0 +1,140 @@
+"""A whole frame per pass: its central guess, and a spread around it that is trained by the energy score."""
+
+import math
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float, Int
+from torch import Tensor, nn
+
+from pdeherd.config.settings import ModelSettings
+from pdeherd.models.backbone.continuous import CHANGE_SCALE, ContinuousBackbone, zeroed
+from pdeherd.models.backbone.llama import Row, Trajectories, Unit, Units, row_mean
+from pdeherd.nn.losses import root_mean_square
+from pdeherd.runtime.acceleration import products_in
+from pdeherd.tokenizers.base import FrameTokens
+from pdeherd.tokenizers.convolution import neighbours
+from pdeherd.training.task import Metrics
+
+SHARED_NOISES, LOCAL_NOISES = 6, 2
+ENERGY_WEIGHT, VARIANCE_WEIGHT = 0.3, 0.1
+Frame = Float[Tensor, "*lead cell code"]
+Patterns = Float[Tensor, "*lead cell pattern code"]
+
+
+class Spread(nn.Module):
+    """Deviations from the central guess, linear in noise that is mostly shared by the cells of a frame.
+
+    Noise enters after the Llama, so the energy score costs no second pass through it.
+    """
+
+    def __init__(self, width: int, code: int) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(width, 2 * width)
+        self.patterns = nn.Linear(2 * width, (SHARED_NOISES + LOCAL_NOISES) * code)
+        self.log_size = zeroed(nn.Linear(2 * width, 1))
+
+    def forward(self, hidden: Float[Tensor, "*lead cell width"]) -> Patterns:
+        features = F.silu(self.hidden(F.rms_norm(hidden, hidden.shape[-1:])))
+        size = (self.log_size(features).float() - 1.5).clamp(max=3).exp()
+        return (size * self.patterns(features)).unflatten(-1, (SHARED_NOISES + LOCAL_NOISES, -1))
+
+
+def _mixed(patterns: Patterns, noise: Float[Tensor, "*lead noise"]) -> Frame:
+    shared = noise[..., None, :SHARED_NOISES].expand(*patterns.shape[:-2], -1)
+    weights = torch.cat([shared, noise[..., SHARED_NOISES:].unflatten(-1, (-1, LOCAL_NOISES))], -1)
+    return (weights[..., None] * patterns).sum(-2)
+
+
+def _distance(difference: Frame) -> Float[Tensor, "*lead"]:
+    return root_mean_square(difference, -2)
+
+
+def _energy_score(miss: Frame, deviation: Frame) -> Float[Tensor, "*lead"]:
+    """From one deviation and its mirror image. Two independent ones would lie sqrt(2) times its size apart."""
+    return (_distance(miss - deviation) + _distance(miss + deviation)) / 2 - _distance(deviation) / math.sqrt(2)
+
+
+def _variance_misfit(miss: Frame, patterns: Patterns) -> Float[Tensor, "*lead"]:
+    """Each cell's Gaussian log score above its best. The energy score alone leaves thin spots in the error bars."""
+    ratio = (miss.square().mean(-1) + 1e-10) / (patterns.square().sum(-2).mean(-1) + 1e-10)
+    return 10 * torch.log1p((ratio - ratio.log() - 1) / 20).mean(-1)  # one outlier must not swamp a batch
+
+
+def _step_weights(row: Row, trajectories: int, steps: int) -> Float[Tensor, "trajectory step"]:
+    """A forecast inherits the error of its first step, which without an example is mostly a guess."""
+    has_example = row.layout.trajectory[row.layout.content].view(trajectories, -1)[:, :1] > 0
+    first, later = torch.where(has_example, 4.0, 0.1), torch.where(has_example, 1.0, 0.5)
+    return torch.cat([first, later.expand(-1, steps - 1)], 1)
+
+
+class NextFrame(ContinuousBackbone):
+    whole_frames: ClassVar[bool] = True
+    temperatures: ClassVar[tuple[float, ...]] = (0.9, 1.0, 1.1, 1.2, 1.4)
+
+    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context: int) -> None:
+        super().__init__(settings, tokens, context, vectors=2 + 2 * len(tokens.cells))
+        self.head = zeroed(nn.Linear(settings.width, tokens.code))
+        self.spread = Spread(settings.width, tokens.code)
+
+    @property
+    def noise_per_unit(self) -> int:
+        return SHARED_NOISES + LOCAL_NOISES * self.tokens.cell_count
+
+    def noise_shape(self, trajectories: int, window: int) -> tuple[int, ...]:
+        return trajectories, window - 1, self.noise_per_unit
+
+    def _vectors(self, units: Units, index: Int[Tensor, " new"]) -> list[Frame]:
+        """A token also carries its neighbours, so that patches overlap and derivatives need no attention."""
+        current, axes = units[..., 1:, :, :], range(-1 - len(self.tokens.cells), -1)
+        grid = current.unflatten(-2, (self.tokens.channels or 1, *self.tokens.cells))
+        beside = [side.reshape(current.shape) for axis in axes for side in neighbours(grid, axis, self.tokens.periodic)]
+        return [current, self.change(units, index), *beside]
+
+    def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new cell width"]:
+        return self.lifted(self._vectors(units, index), index)
+
+    def _central(self, hidden: Float[Tensor, "*lead cell width"], current: Frame) -> Frame:
+        return current + CHANGE_SCALE * self.head(hidden)
+
+    def _patterns(self, hidden: Float[Tensor, "*lead cell width"]) -> Patterns:
+        return self.spread(hidden)
+
+    def _deviation(self, hidden: Float[Tensor, "row cell width"], noise: Float[Tensor, "row noise"]) -> Frame:
+        return _mixed(self._patterns(hidden), noise)
+
+    def _size(self, tokens: Trajectories) -> Float[Tensor, "row trajectory 1"]:
+        """What a trajectory's errors are relative to."""
+        return _distance(tokens).mean(-1, keepdim=True).clamp(min=0.05)
+
+    def _penalty(self, hidden: Float[Tensor, "*lead cell width"], change: Frame) -> Float[Tensor, "*lead"] | float:
+        """A further error to minimise, given the true change."""
+        return 0.0
+
+    def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
+        hidden = self.read(tokens, row).index_select(1, row.layout.content).view(*tokens.shape[:-1], -1)[:, :, :-1]
+        miss = tokens[:, :, 1:] - self._central(hidden, tokens[:, :, :-1])
+        with products_in(row.dtype, hidden.device):
+            patterns = self._patterns(hidden)
+        size = self._size(tokens)
+        weights = present[..., None] * _step_weights(row, *miss.shape[1:3])
+        error = _distance(miss) / size
+        energy = _energy_score(miss.detach(), _mixed(patterns, noise)) / size
+        # Scaled to the error, so that the balance holds however far training has come.
+        typical = (error.detach().mean(2) * present).sum(1) / present.sum(1)
+        misfit = _variance_misfit(miss.detach(), patterns) * typical[:, None, None]
+        penalty = self._penalty(hidden, tokens.diff(dim=2)) / size
+        return {
+            "loss": row_mean(error + penalty + ENERGY_WEIGHT * energy + VARIANCE_WEIGHT * misfit, weights),
+            "step_error": row_mean(error.detach(), weights),
+        }
+
+    def draw(
+        self,
+        hidden: Float[Tensor, "row cell width"],
+        frame_before: Unit,
+        noise: Float[Tensor, "row noise"],
+        temperature: Float[Tensor, "row 1 1"],
+    ) -> Unit:
+        return self._central(hidden, frame_before) + temperature * self._deviation(hidden, noise)

@@ -1,0 +1,99 @@
+"""Stage two: pretraining the backbone on sequences from the shards of one dataset or several."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate
+
+import numpy as np
+import torch
+from jaxtyping import Bool
+from torch import Tensor, nn
+
+from pdeherd.config.settings import PretrainSettings, Symmetry
+from pdeherd.data.interleaving import Interleaving
+from pdeherd.data.symmetry import random_view
+from pdeherd.models.backbone.layout import Sequences, row_length
+from pdeherd.models.backbone.llama import Backbone, Row, Trajectories
+from pdeherd.runtime.acceleration import product_dtype
+from pdeherd.tokenizers.base import Tokenizer
+from pdeherd.tokenizers.modal import from_standard, to_standard
+from pdeherd.tokenizers.sequences import Pack, SequenceSampler
+from pdeherd.tokenizers.shards import as_tensor
+from pdeherd.training.task import Batch, Metrics, Split, Task
+
+# A sequence is scaled by all of its frames, and a forecast only by its prompt. This hides what the scale foretells.
+SCALE_JITTER = 0.2
+
+
+def sequences_of(pack: Pack, window: int) -> Sequences:
+    return tuple((window,) * count for count in pack)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One dataset, as pretraining sees it."""
+
+    samplers: dict[Split, SequenceSampler]
+    tokenizer: Tokenizer
+    symmetries: Sequence[Symmetry] = ()
+    weight: float = 1.0
+
+
+class PretrainTask(Task):
+    def __init__(self, backbone: Backbone, sources: list[Source], settings: PretrainSettings) -> None:
+        super().__init__()
+        self.backbone, self.sources, self.settings = backbone, sources, settings
+        self.turns = Interleaving([source.weight for source in sources])
+        backbone.recomputes_activations = settings.activation_checkpointing
+        self._row = cache(self._lay_out)
+
+    def blocks(self) -> list[nn.Module]:
+        return list(self.backbone.layers)
+
+    def compile_blocks(self) -> None:
+        self.backbone.compile_layers()
+
+    def _reader(self, source: int) -> Backbone:
+        return self.backbone.on(self.sources[source].tokenizer.tokens)
+
+    def _lay_out(self, source: int, pack: Pack, rows: int) -> Row:
+        sampler, backbone = self.sources[source].samplers["train"], self._reader(source)
+        # Packs of equally many trajectories differ by a few markers. Padded alike, they share one compilation.
+        alike = [other for other in sampler.packs if sum(other) == sum(pack)]
+        length = max(row_length(sequences_of(other, sampler.window), backbone.tokens.per_frame) for other in alike)
+        dtype = product_dtype(self.settings.precision, backbone.device)
+        return backbone.row(sequences_of(pack, sampler.window), length, rows, dtype, self.settings.compile)
+
+    def batch(self, split: Split, step: int, rows: range) -> Batch:
+        source, turn = self.turns.at(step)
+        sampler = self.sources[source].samplers[split]
+        (stored, is_there), pack = sampler.read(turn, rows), sampler.pack(turn)
+        tokens, present = as_tensor(stored), torch.from_numpy(is_there)
+        if (kind := self.sources[source].tokenizer.tokens).channels:
+            # Modal tokens are linear, so views cost little and need not be stored.
+            rng, symmetries = np.random.default_rng([sampler.seed, 4, step]), self.sources[source].symmetries
+            jitter = np.exp(SCALE_JITTER * rng.standard_normal((sampler.batch, len(pack))))[rows.start : rows.stop]
+            frames = random_view(to_standard(tokens, kind), len(kind.cells), symmetries, rng)
+            tokens = _scaled(self._reader(source), from_standard(frames, kind), present, pack, jitter)
+        shape = self._reader(source).noise_shape(tokens.shape[1], sampler.window)
+        noise = [np.random.default_rng([sampler.seed, 3, step, row]).standard_normal(shape, np.float32) for row in rows]
+        noises = torch.from_numpy(np.stack(noise))
+        return {"tokens": tokens, "present": present, "noise": noises, "source": source, "pack": pack}
+
+    def forward(self, batch: Batch) -> Metrics:
+        row = self._row(batch["source"], batch["pack"], len(batch["tokens"]))
+        return self._reader(batch["source"]).loss(batch["tokens"], batch["present"], batch["noise"], row)
+
+
+def _scaled(
+    backbone: Backbone, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], pack: Pack, jitter: np.ndarray
+) -> Trajectories:
+    """Each sequence by its own statistics, with its first trajectory standing in for any that are absent."""
+    scaled = []
+    for place, (first, count) in enumerate(zip(accumulate((0, *pack)), pack, strict=False)):
+        sequence, is_there = tokens[:, first : first + count], present[:, first : first + count, None, None, None]
+        sequence = torch.where(is_there, sequence, sequence[:, :1])
+        factor = torch.from_numpy(jitter[:, place]).float().view(-1, 1, 1, 1, 1)
+        scaled.append(backbone.scale_of(sequence.flatten(1, 2)).apply(sequence) * factor)
+    return torch.cat(scaled, 1)

@@ -1,0 +1,45 @@
+"""A frozen backbone with LoRA, which sums up example trajectories in its output at a [DYN] token."""
+
+from functools import lru_cache
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float, Shaped
+from torch import Tensor, nn
+
+from pdeherd.data.shown import Shown
+from pdeherd.models.backbone.llama import Backbone, Row, Trajectories
+from pdeherd.tokenizers.base import FrameTokens, GridTokenizer, Tokenizer
+from pdeherd.tokenizers.points import PointTokenizer
+
+
+def example_tokens(tokenizer: Tokenizer, shown: Shown) -> tuple[FrameTokens, Shaped[Tensor, "time cell code"]]:
+    if isinstance(tokenizer, PointTokenizer):
+        tokenizer.frame.require(tuple(shown.values.shape[1:]), "The example")
+        return tokenizer.tokens, tokenizer.encode(*shown.flat())
+    assert isinstance(tokenizer, GridTokenizer)
+    frames = shown.on_grid()
+    tokenizer = tokenizer.on(tuple(frames.shape[1:]), "The example")
+    return tokenizer.tokens, tokenizer.encode(frames)
+
+
+class Attachment(nn.Module):
+    def __init__(self, backbone: Backbone, tokenizer: Tokenizer, examples: int, frames: int) -> None:
+        """It reads the first `frames` of `examples` trajectories."""
+        super().__init__()
+        self.backbone, self.tokenizer = backbone.requires_grad_(False), tokenizer.requires_grad_(False)
+        self.examples, self.frames = examples, frames
+        self.dynamics_token = nn.Parameter(0.5 * torch.randn(backbone.settings.width))
+        self._row = lru_cache(8)(self._lay_out)
+
+    def _lay_out(self, kind: FrameTokens, shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Row:
+        rows, examples, frames = shape[:3]
+        return self.backbone.on(kind).row(((frames,) * examples,), 0, rows, dtype)
+
+    def forward(self, tokens: Trajectories, kind: FrameTokens, dtype: torch.dtype) -> Float[Tensor, "row width"]:
+        backbone, row = self.backbone.on(kind), self._row(kind, tokens.shape, dtype, tokens.device)
+        scaled = backbone.scale_of(tokens.flatten(1, 2)).apply(tokens)
+        hidden = backbone.with_markers(backbone.embed_trajectories(scaled), row.layout.source[:-1])
+        hidden = torch.cat([hidden, self.dynamics_token.expand(len(hidden), 1, -1)], 1)  # in the place of eos
+        summary = backbone.run_layers(hidden, row)[:, -1]
+        return F.rms_norm(summary, summary.shape[-1:])

@@ -1,0 +1,112 @@
+"""What a head is: a model of its own, which a pretrained backbone may condition."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from jaxtyping import Float, Shaped
+from torch import Tensor, nn
+
+from pdeherd.config.settings import HeadSettings, TokenizerShape
+from pdeherd.data.clouds import Samples
+from pdeherd.data.dataset import Dataset
+from pdeherd.data.shown import Shown
+from pdeherd.tokenizers.base import FrameFormat
+from pdeherd.tokenizers.points import PointTokenizer
+from pdeherd.training.task import Batch, Metrics
+
+Condition = Float[Tensor, "row condition"]
+Paths = Float[Tensor, "path step channel point"]
+Row = dict[str, np.ndarray | Tensor]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a head is built from."""
+
+    settings: HeadSettings
+    frame: FrameFormat
+    shape: TokenizerShape  # of its tokenizer, or of the fields and attention that it has in place of one
+    window: int
+    condition: int = 1  # numbers in the backbone's embedding; without a backbone the condition is a constant
+
+
+@dataclass(eq=False)
+class Material:
+    """One split, as a head trains on it."""
+
+    dataset: Dataset
+    points: int  # drawn from each trajectory in a step
+    tokenize: Callable[[Shown], Shaped[Tensor, "time cell code"]]
+
+    def __post_init__(self) -> None:
+        self.tokens = lru_cache(1 << 16)(self._tokens)
+
+    def _tokens(self, row: int) -> Shaped[Tensor, "time cell code"]:
+        return self.tokenize(Shown.of(self.dataset[row])).cpu()
+
+
+@dataclass(frozen=True)
+class Episode:
+    """What one row of a batch is made from."""
+
+    material: Material
+    row: int
+    frames: slice
+    shown: Shown | None  # on a grid: those frames, under this row's symmetry
+    done: float  # the share of the run that lies behind
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True)
+class Request:
+    """A forecast that is asked for: one path at each temperature. Only a stochastic head gets more than one."""
+
+    history: Shown
+    queries: Float[Tensor, "point axis"]
+    steps: int
+    condition: Condition
+    temperatures: Sequence[float]
+    generator: torch.Generator
+
+
+class Head(nn.Module, ABC):
+    is_stochastic = False
+    takes_steady: ClassVar[bool] = True
+    takes_trajectories: ClassVar[bool] = True
+    takes_series: ClassVar[bool] = False
+    needs_every_point: ClassVar[bool] = False
+    # A function from a dataset to what the tokenizer is fitted to, if that is not the data as they are.
+    tokenizer_view: ClassVar[Any] = None
+
+    def __init__(self, blueprint: Blueprint, tokenizer: PointTokenizer | None) -> None:
+        super().__init__()
+        self.blueprint, self.settings, self.frame = blueprint, blueprint.settings, blueprint.frame
+        if tokenizer:
+            self.tokenizer = tokenizer.requires_grad_(False)
+
+    def start_from(self, material: Material, samples: Samples) -> None:
+        """Take scales from the training data."""
+
+    def compile_blocks(self) -> None:
+        """Switch to compiled code, where that repays its start-up."""
+
+    def tokenize(self, shown: Shown) -> Float[Tensor, "time cell code"]:
+        return self.tokenizer.encode(*shown.flat())
+
+    @abstractmethod
+    def blocks(self) -> list[nn.Module]: ...
+
+    @abstractmethod
+    def row(self, episode: Episode) -> Row: ...
+
+    @abstractmethod
+    def loss(self, batch: Batch, condition: Condition) -> Metrics: ...
+
+    @abstractmethod
+    def paths(self, request: Request) -> Paths:
+        """The sought channels in the user's units."""

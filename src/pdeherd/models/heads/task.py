@@ -1,0 +1,112 @@
+"""Training a head, alone or together with the backbone that conditions it."""
+
+import copy
+from functools import lru_cache
+
+import numpy as np
+import torch
+from jaxtyping import Shaped
+from torch import Tensor, nn
+
+from pdeherd.config.settings import Settings
+from pdeherd.data.clouds import Samples
+from pdeherd.data.dataset import Dataset
+from pdeherd.data.shown import Shown
+from pdeherd.data.symmetry import random_view
+from pdeherd.models.heads.attachment import Attachment, example_tokens
+from pdeherd.models.heads.head import Episode, Head, Material, Row
+from pdeherd.runtime.acceleration import product_dtype, products_in
+from pdeherd.runtime.errors import PdeherdError
+from pdeherd.training.task import Batch, Metrics, Split, Task
+
+
+class HeadTask(Task):
+    highest_zero_stage = 2
+
+    def __init__(
+        self,
+        head: Head,
+        attachment: Attachment | None,
+        datasets: dict[Split, Dataset],
+        settings: Settings,
+        device: torch.device,
+    ) -> None:
+        super().__init__()
+        self.head, self.attachment, self.settings = head, attachment, settings
+        self.dtype = product_dtype(settings.train.precision, device)
+        # Batches are tokenized by copies, which neither training nor an engine's partitioning touches.
+        tokenize = copy.deepcopy(head).to(device).eval().tokenize
+        self.readers = [copy.deepcopy(attachment.tokenizer).to(device).eval()] if attachment else []
+        datasets = {split: dataset.cached() for split, dataset in datasets.items()}
+        samples = Samples.of(datasets["train"], settings.seed)
+        points = min(settings.train.points or samples.most_points, samples.most_points)
+        self.materials = {split: Material(dataset, points, tokenize) for split, dataset in datasets.items()}
+        head.start_from(self.materials["train"], samples)
+        self.symmetries = [] if datasets["train"].points else settings.data.symmetries
+        self.queries = {split: self._queries(dataset) for split, dataset in datasets.items()}
+        self._example = lru_cache(1 << 16)(self._tokenize_example)
+        if attachment:
+            self.kind = example_tokens(self.readers[0], Shown.of(datasets["train"][0], slice(1)))[0]
+
+    def _queries(self, dataset: Dataset) -> list[tuple[int, np.ndarray]]:
+        """Each trajectory that has examples enough, and its environment."""
+        needed = self.attachment.examples if self.attachment else 0
+        if queries := [(int(row), rows) for rows in dataset.groups if len(rows) > needed for row in rows]:
+            return queries
+        raise PdeherdError(
+            f"A head with a backbone needs {needed + 1} trajectories of one environment, and {dataset.name} has "
+            f"at most {max(map(len, dataset.groups))}. Check data.per_environment, or leave out backbone=."
+        )
+
+    def blocks(self) -> list[nn.Module]:
+        return [*self.head.blocks(), *(self.attachment.backbone.layers if self.attachment else ())]
+
+    def compile_blocks(self) -> None:
+        self.head.compile_blocks()
+        if self.attachment:
+            self.attachment.backbone.compile_layers()
+
+    def _tokenize_example(self, split: Split, row: int) -> Shaped[Tensor, "time cell code"]:
+        return example_tokens(self.readers[0], Shown.of(self.materials[split].dataset[row]))[1].cpu()
+
+    def _row(self, split: Split, rng: np.random.Generator) -> Row:
+        material, queries, window = self.materials[split], self.queries[split], self.head.blueprint.window
+        dataset, (row, members) = material.dataset, queries[rng.integers(len(queries))]
+        count = self.attachment.examples if self.attachment else 0
+        others = rng.choice(members[members != row], count, replace=False).tolist() if count else []
+        span = max(window, self.attachment.frames if self.attachment else 0)
+        is_anywhere = rng.random() >= self.settings.train.from_start
+        start = int(rng.integers(max(1, dataset.frames[[row, *others]].min() - span + 1))) * is_anywhere
+        view = rng.integers(1 << 62)
+
+        def viewed(row: int, frames: int) -> Shown:
+            values = torch.from_numpy(dataset[row].values[start : start + frames])
+            same = np.random.default_rng(view)
+            return Shown(random_view(values, len(dataset.grid), self.symmetries, same, dataset.repeats_end))
+
+        shown = None if dataset.points else viewed(row, window)
+        own = self.head.row(Episode(material, row, slice(start, start + window), shown, self.done, rng))
+        if not self.attachment:
+            return own
+        frames = self.attachment.frames
+        if not dataset.points:
+            return own | {"examples": torch.stack([viewed(other, frames).values for other in others])}
+        during = slice(None) if dataset.inputs else slice(start, start + frames)
+        return own | {"examples": torch.stack([self._example(split, other)[during] for other in others])}
+
+    def batch(self, split: Split, step: int, rows: range) -> Batch:
+        each = [self._row(split, np.random.default_rng([self.settings.seed, step, row])) for row in rows]
+        batch = {name: torch.stack([torch.as_tensor(row[name]) for row in each]) for name in each[0]}
+        if self.attachment and not self.materials[split].dataset.points:
+            frames = batch["examples"]
+            tokens = example_tokens(self.readers[0], Shown(frames.flatten(0, 2)))[1]
+            batch["examples"] = tokens.unflatten(0, frames.shape[:3]).cpu()
+        return batch
+
+    def forward(self, batch: Batch) -> Metrics:
+        some = next(iter(batch.values()))
+        condition = torch.ones(len(some), 1, device=some.device)
+        if self.attachment:
+            condition = self.attachment(batch["examples"], self.kind, self.dtype)
+        with products_in(self.dtype, some.device):
+            return self.head.loss(batch, condition)

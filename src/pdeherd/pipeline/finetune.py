@@ -1,0 +1,103 @@
+"""The run of a head, alone or attached to a backbone."""
+
+from pathlib import Path
+
+import torch
+
+from pdeherd.config.settings import Settings
+from pdeherd.data.symmetry import check_symmetries
+from pdeherd.evaluation import measuring
+from pdeherd.evaluation.report import Report
+from pdeherd.models import storage
+from pdeherd.models.backbone.lora import add_lora, merge_lora
+from pdeherd.models.heads.attachment import Attachment
+from pdeherd.models.heads.head import Blueprint, Head
+from pdeherd.models.heads.kinds import head_class
+from pdeherd.models.heads.task import HeadTask
+from pdeherd.pipeline.run import Run
+from pdeherd.pipeline.stages import Stages
+from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.files import checksum, fingerprint
+from pdeherd.runtime.model_folder import WEIGHTS, describe, model_folder
+from pdeherd.runtime.world import World
+from pdeherd.tokenizers.base import FrameFormat
+from pdeherd.tokenizers.kinds import load_tokenizer
+from pdeherd.training.loop import Weights
+from pdeherd.training.task import SPLITS
+
+
+class HeadRun(Run):
+    label = "Training"
+
+    def __init__(self, settings: Settings, world: World) -> None:
+        super().__init__(settings, world)
+        stages = Stages(settings, world, self.kept_tokenizer)
+        self.splits, self.kind = stages.splits, head_class(settings.head.kind)
+        self.datasets = {split: self.splits[split] for split in SPLITS}
+        self._check_data()
+        self.pretrained = model_folder(settings.backbone) if settings.backbone else None
+        self.tokenizer_folder = stages.tokenizer_folder if settings.head.has_tokenizer else None
+        files = [
+            folder / name
+            for folder, name in ((self.pretrained, WEIGHTS), (self.tokenizer_folder, "weights.safetensors"))
+            if folder
+        ]
+        self.inputs = fingerprint(self.splits.key, [checksum(file) for file in files])
+        self.shortest = min(int(dataset.frames.min()) for dataset in self.datasets.values())
+
+    def _check_data(self) -> None:
+        train, recipe = self.datasets["train"], f"recipe={self.settings.recipe}"
+        if train.is_series != self.kind.takes_series:
+            raise PdeherdError("recipe=timeflow is for time series, from data=series or a CSV file, and no other is.")
+        if train.inputs and not self.kind.takes_steady:
+            raise PdeherdError(
+                f"{train.name} is steady, and {recipe} steps through time. Use coral_geometry or ipot_steady."
+            )
+        if not train.inputs and not self.kind.takes_trajectories:
+            raise PdeherdError(
+                f"{train.name} holds trajectories, and {recipe} solves steady problems. Name the given fields with "
+                "data.inputs, or go from the first frame to the last with data.ends_only=true."
+            )
+        if self.kind.needs_every_point and self.settings.data.observed < 1:
+            raise PdeherdError(f"{recipe} needs the whole mesh, so data.observed must be 1. train.points samples it.")
+        if not train.points:
+            check_symmetries(self.settings.data.symmetries, train)
+
+    def _attachment(self, folder: Path) -> Attachment:
+        finetune, description = self.settings.finetune, describe(folder)
+        frames = min(finetune.example_frames or description["window"], self.shortest)
+        attachment = Attachment(*storage.load_backbone(folder), finetune.examples, frames)
+        if finetune.lora_rank:
+            add_lora(attachment.backbone, finetune.lora_rank)
+        return attachment
+
+    def _parts(self) -> tuple[Head, Attachment | None]:
+        settings = self.settings
+        torch.manual_seed(settings.seed)
+        attachment = self._attachment(self.pretrained) if self.pretrained else None
+        frame, window = FrameFormat.of(self.datasets["train"]), min(settings.data.window, self.shortest)
+        condition = attachment.backbone.settings.width if attachment else 1
+        blueprint = Blueprint(settings.head, frame, settings.tokenizer.shape, window, condition)
+        return self.kind(blueprint, self.tokenizer_folder and load_tokenizer(self.tokenizer_folder)), attachment
+
+    def untrained(self) -> HeadTask:
+        settings, parts = self.settings, self._parts()
+        model = storage.head_model(*parts, settings.train.precision)
+        for split in ("validation", "test"):
+            measuring.per_case(model, settings, self.splits, self.world).cases(split, 1)
+        return HeadTask(*parts, self.datasets, settings, self.world.device).train()
+
+    def model(self, weights: Weights, device: torch.device) -> storage.Model:
+        head, attachment = self._parts()
+        model = storage.head_model(head.to(device), attachment and attachment.to(device), self.settings.train.precision)
+        model.network.load_state_dict(weights)
+        if attachment:
+            merge_lora(attachment.backbone)
+        return model
+
+    def calibrate_and_measure(self, model: storage.Model) -> Report:
+        measuring.calibrate(model, self.settings, [self.splits], self.world)
+        report = measuring.measure(model, self.settings, [self.splits], self.world)
+        if self.tokenizer_folder:
+            report.figures["tokenizer"] = load_tokenizer(self.tokenizer_folder).report
+        return report

@@ -1,0 +1,93 @@
+"""Token shards that were made elsewhere: in a folder, on the hub or at a URL."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from pdeherd.config.overrides import check
+from pdeherd.config.settings import PATHS, Settings
+from pdeherd.data.dataset import Dataset, Values
+from pdeherd.pipeline.splits import Splits, SplitSource
+from pdeherd.runtime.cache import cache_folder
+from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.files import atomic, fingerprint
+from pdeherd.runtime.hub import TOKENIZER_FILES, could_be_on_hub, reported
+from pdeherd.runtime.world import World
+from pdeherd.tokenizers.base import GridTokenizer, Tokenizer
+from pdeherd.tokenizers.shards import ShardSet, as_tensor
+
+
+def open_source(source: str, world: World) -> ShardSet:
+    """Remote shards are streamed into the cache one by one, when training first needs them."""
+    if (local := Path(source).expanduser()).is_dir():
+        return ShardSet(local)
+    if could_be_on_hub(source.partition("@")[0]):
+        source = f"hf://datasets/{source}"
+    if not source.startswith(("hf://", "http://", "https://")):
+        raise PdeherdError(f"shards.source={source} is neither a folder, a hub dataset (org/name) nor a URL.")
+    manifest = world.on_first_rank(lambda: _read(source, "manifest.json"))
+    folder = cache_folder() / "streamed" / fingerprint(manifest.hex())  # changed shards never meet the old ones
+
+    def fetch(name: str) -> None:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / f".{Path(name).name}.lock"):
+            if not (folder / name).exists():
+                content = manifest if name == "manifest.json" else _read(source, name)
+                with atomic(folder / name) as scratch:
+                    scratch.write_bytes(content)
+
+    for name in ("manifest.json", *TOKENIZER_FILES):
+        fetch(name)
+    return ShardSet(folder, fetch)
+
+
+def _read(source: str, name: str) -> bytes:
+    from datasets.utils.file_utils import xopen
+
+    with reported(f"read {name} from {source}"), xopen(f"{source.rstrip('/')}/{name}", "rb", block_size=0) as file:
+        return file.read()
+
+
+@dataclass
+class DecodedSplits:
+    """Held-out trajectories for a run that has shards but not the data they were made from."""
+
+    shards: ShardSet
+    tokenizer: GridTokenizer
+    truth: str = "decoded tokens"
+    shifted: tuple[str, ...] = ()
+
+    def solver(self, name: str) -> None:
+        return None
+
+    def __getitem__(self, split: str) -> Dataset:
+        opened = [self.shards.open(split, number) for number in range(len(self.shards.entries(split)))]
+        places = [(number, row) for number, shard in enumerate(opened) for row in range(len(shard.frames))]
+        frames, frame = np.concatenate([shard.frames for shard in opened]), self.tokenizer.frame
+
+        def read(index: int) -> Values:
+            number, row = places[index]
+            tokens = np.empty((frames[index], *self.shards.frame_shape), self.shards.dtype)
+            self.shards.open(split, number).read_into(tokens, row, view=0, start=0)
+            return self.tokenizer.decode(as_tensor(tokens)).cpu().numpy()
+
+        environment = np.concatenate([shard.environment for shard in opened])
+        return Dataset(
+            self.shards.manifest["data"], frame.fields, frame.grid, frame.periodic, environment, frames, read
+        )
+
+
+def origin_of(shards: ShardSet, settings: Settings, tokenizer: Tokenizer, world: World) -> tuple[Settings, SplitSource]:
+    """The run's settings with the data and tokenizer that really made the shards, and what to evaluate on."""
+    made_with = shards.manifest["settings"]
+    own = settings.data.model_dump(include={*PATHS, "window"})
+    described = check(Settings, settings.model_dump() | made_with | {"data": made_with["data"] | own})
+    if described.data.equation or described.data.path:
+        splits = Splits.of(described, world)
+        if splits.key == shards.manifest["data_key"]:
+            return described, splits
+    if not isinstance(tokenizer, GridTokenizer):
+        raise PdeherdError("Tokens of points cannot be scored without their points. Give data.path= as well.")
+    return described, DecodedSplits(shards, tokenizer)

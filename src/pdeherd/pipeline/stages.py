@@ -1,0 +1,183 @@
+"""The cached stages before pretraining. Each builds whatever is missing before it."""
+
+import shutil
+import time
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pdeherd.config.settings import PATHS, Settings, ShardSettings, check_batch, learnt_by_tokenizer
+from pdeherd.data.dataset import Dataset
+from pdeherd.data.symmetry import check_symmetries
+from pdeherd.models.heads.kinds import head_class
+from pdeherd.pipeline.splits import MAIN_SPLITS, Splits
+from pdeherd.runtime.cache import cache_folder, ensure
+from pdeherd.runtime.console import say
+from pdeherd.runtime.files import (
+    FORMAT_VERSIONS,
+    atomic,
+    checksum,
+    copy_unless_there,
+    fingerprint,
+    read_versioned,
+    remove,
+    write_text,
+    write_versioned,
+)
+from pdeherd.runtime.hub import PLACEHOLDER
+from pdeherd.runtime.model_folder import model_folder
+from pdeherd.runtime.templating import render
+from pdeherd.runtime.world import World
+from pdeherd.tokenizers.base import Tokenizer
+from pdeherd.tokenizers.fitting import fitting, modal_tokenizer, still_serves
+from pdeherd.tokenizers.kinds import load_tokenizer
+from pdeherd.tokenizers.shard_writer import ShardWriter, index_path, token_dtype
+from pdeherd.tokenizers.shards import ShardSet
+from pdeherd.training.checkpoints import Checkpoints
+from pdeherd.training.loop import Training
+from pdeherd.training.task import SPLITS
+from pdeherd.training.tracking import Tracker
+
+
+class Stages:
+    def __init__(self, settings: Settings, world: World, tokenizer: Path | None = None) -> None:
+        """A run that is under way brings its own `tokenizer`, and so outlives the cache."""
+        self.settings, self.world, self._given_tokenizer = settings, world, tokenizer
+
+    @cached_property
+    def splits(self) -> Splits:
+        return Splits.of(self.settings, self.world)
+
+    @property
+    def _view(self) -> Callable[[Dataset], Dataset] | None:
+        return head_class(kind).tokenizer_view if (kind := self.settings.head.kind) else None
+
+    @cached_property
+    def tokenizer_run(self) -> Path:
+        """The tokenizer's training folder. The finished tokenizer is its `tokenizer` subfolder."""
+        settings = self.settings
+        inputs = self.splits.key, settings.data.symmetries, learnt_by_tokenizer(settings.tokenizer), settings.seed
+        folder = cache_folder() / "tokenizers" / fingerprint(FORMAT_VERSIONS["tokenizer"], inputs, bool(self._view))
+        ensure(self.world, folder, (folder / "tokenizer").exists, lambda: self._train_tokenizer(folder))
+        report = read_versioned(folder / "tokenizer" / "codec.json", "tokenizer")["report"]
+        use = f", {report['codebook_use']:.0%} of the codebook in use" if "codebook_use" in report else ""
+        say(f"Tokenizer: reconstruction error {report['relative_l2']:.2g}{use} ({folder / 'tokenizer'})")
+        return folder
+
+    def _train_tokenizer(self, folder: Path) -> None:
+        settings, world, train = self.settings, self.world, self.settings.tokenizer.train
+        check_batch(train, world.size, "tokenizer.train")
+        datasets = {split: self.splits[split] for split in SPLITS}
+        say(f"Data: {datasets['train']}")
+        if self._view:
+            datasets = {split: self._view(dataset) for split, dataset in datasets.items()}
+        if not settings.on_points:
+            check_symmetries(settings.data.symmetries, datasets["train"])
+        if settings.tokenizer.kind == "modal":
+            world.on_first_rank(lambda: _publish(modal_tokenizer(datasets["validation"], settings), folder))
+            return
+        untrained, began = fitting(datasets, settings), time.perf_counter()
+        tracker = Tracker(folder, settings.wandb, settings.tokenizer.model_dump())
+        checkpoints = Checkpoints(folder / "checkpoints", train.keep_checkpoints, folder.name)
+        weights = Training("Tokenizer", untrained(), train, world, tracker, checkpoints, settings.seed).run()
+
+        def publish() -> None:
+            task = untrained()
+            task.load_state_dict(weights)
+            _publish(task.to(world.device).finished(), folder)
+
+        world.on_first_rank(publish)
+        say(f"Tokenizer: trained in {time.perf_counter() - began:.0f} s")
+
+    @property
+    def tokenizer_folder(self) -> Path:
+        return self._given_tokenizer or self.tokenizer_run / "tokenizer"
+
+    @cached_property
+    def shards(self) -> ShardSet:
+        settings = self.settings
+        if settings.shards.source:
+            from pdeherd.pipeline.remote import open_source
+
+            return open_source(settings.shards.source, self.world)
+        tokenizer = self.tokenizer_folder
+        inputs = self.splits.key, checksum(tokenizer / "weights.safetensors"), settings.data.symmetries, settings.seed
+        # As the default is written, so that a run's config.yaml finds the shards that its command made.
+        is_default = settings.shards.megabytes == (default := ShardSettings().megabytes)
+        layout = settings.shards.model_dump() | ({"megabytes": default} if is_default else {})
+        key = fingerprint(FORMAT_VERSIONS["shards"], inputs, layout)
+        folder = cache_folder() / "shards" / key
+
+        def is_built() -> bool:
+            if not (folder / "manifest.json").exists():
+                return False
+            splits = read_versioned(folder / "manifest.json", "shards")["splits"]
+            return all(_has_shard(folder, entry["name"]) for split in splits.values() for entry in split["shards"])
+
+        return ShardSet(ensure(self.world, folder, is_built, lambda: self._write_shards(folder, tokenizer)))
+
+    def _write_shards(self, folder: Path, tokenizer_folder: Path) -> None:
+        settings, world = self.settings, self.world
+        tokenizer = load_tokenizer(tokenizer_folder).to(world.device)
+        described: dict[str, Any] = {}
+        datasets = {split: self.splits[split] for split in MAIN_SPLITS}
+        for split in MAIN_SPLITS:
+            symmetries = settings.data.symmetries
+            is_stored = settings.tokenizer.kind in ("discrete", "continuous")  # modal views are made in training
+            views = settings.shards.views if split == "train" and symmetries and is_stored else 1
+            megabytes = settings.shards.megabytes
+            writer = ShardWriter(split, datasets[split], tokenizer, symmetries, views, megabytes, settings.seed)
+
+            def write(name: str, writer: ShardWriter = writer) -> dict[str, Any]:
+                if not _has_shard(folder, name):
+                    writer.write(folder, name)
+                return writer.describe(folder, name)
+
+            described[split] = {"views": views, "shards": world.share(f"Sharding {split}", list(writer.shards), write)}
+
+        def publish() -> None:
+            copy_unless_there(tokenizer_folder, folder / "tokenizer")
+            manifest = {
+                "data": datasets["train"].name,
+                "data_key": self.splits.key,
+                "settings": {
+                    "data": settings.data.model_dump(exclude={*PATHS, "window"}),
+                    "tokenizer": learnt_by_tokenizer(settings.tokenizer),
+                },
+                "dtype": token_dtype(tokenizer),
+                "frame_shape": [tokenizer.tokens.cell_count, tokenizer.tokens.code],
+                "tokenizer_sha256": checksum(tokenizer_folder / "weights.safetensors"),
+                "splits": described,
+            }
+            listing = yaml.safe_dump(manifest["settings"], default_flow_style=None)
+            facts = {"manifest": manifest, "report": tokenizer.report, "listing": listing}
+            write_text(folder / "README.md", render("shards_card.md", source=PLACEHOLDER, settings=settings, **facts))
+            write_versioned(folder / "manifest.json", "shards", manifest)
+
+        world.on_first_rank(publish)
+
+
+def stages_of(settings: Settings, world: World, kept_tokenizer: Path | None = None) -> list[Stages]:
+    """Of each dataset. A backbone that is being adapted keeps its tokenizer, if that takes the data."""
+    each = [settings.with_data(data) for data in settings.datasets]
+    if settings.tokenizer.kind == "modal":
+        return [Stages(own, world) for own in each]
+    if settings.backbone and not (kept_tokenizer or settings.head.kind or settings.shards.source):
+        folder = model_folder(settings.backbone) / "tokenizer"
+        kept_tokenizer = folder if still_serves(load_tokenizer(folder), Splits.of(each[0], world)["train"]) else None
+    return [Stages(each[0], world, kept_tokenizer)]
+
+
+def _publish(tokenizer: Tokenizer, folder: Path) -> None:
+    with atomic(folder / "tokenizer") as scratch:
+        tokenizer.save(scratch)
+        for log in folder.glob("metrics.jsonl"):
+            shutil.copy(log, scratch)
+    remove(folder / "checkpoints")
+
+
+def _has_shard(folder: Path, name: str) -> bool:
+    return (folder / name).exists() and index_path(folder, name).exists()

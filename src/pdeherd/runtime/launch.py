@@ -1,0 +1,97 @@
+"""Connecting the processes of one launch, and turning signals into an orderly stop."""
+
+import atexit
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from types import FrameType
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from pdeherd.runtime.choices import Engine
+from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.world import World
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+
+
+@contextmanager
+def launched(engine: Engine | None = None) -> Iterator[World]:
+    """Connect the ranks that accelerate, torchrun or srun started, and turn signals into an orderly stop."""
+    _adopt_slurm_ranks()
+    size = int(os.environ.get("WORLD_SIZE", 1))
+    world = World(_choose_engine(engine, size), int(os.environ.get("RANK", 0)), size)
+
+    def note_signal(number: int, frame: FrameType | None) -> None:
+        if world.signalled and number == signal.SIGINT and world.size == 1:
+            raise KeyboardInterrupt
+        world.signalled = True
+
+    handled = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, note_signal) for number in handled}
+    try:
+        if world.engine != "single":
+            _connect(world)
+        yield world
+    except RuntimeError as error:
+        if world.size > 1 and (isinstance(error, dist.DistError) or "gloo" in str(error).lower()):
+            raise PdeherdError(
+                f"Rank {world.rank} lost contact with another rank, which died or hangs. "
+                f"Run the same command to go on from the last checkpoint. ({str(error)[:200]})"
+            ) from error
+        raise
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _adopt_slurm_ranks() -> None:
+    if "WORLD_SIZE" in os.environ:
+        return
+    if "SLURM_STEP_NUM_TASKS" in os.environ and "MASTER_ADDR" in os.environ:
+        names = {"RANK": "SLURM_PROCID", "LOCAL_RANK": "SLURM_LOCALID", "WORLD_SIZE": "SLURM_STEP_NUM_TASKS"}
+        os.environ.update({ours: os.environ[theirs] for ours, theirs in names.items()})
+        return
+    for name in ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"):
+        if int(os.environ.get(name, 1)) > 1:
+            raise PdeherdError(
+                f"This launch started {os.environ[name]} copies ({name}) that cannot find each other. "
+                "Use `pdeherd submit`, accelerate launch or torchrun."
+            )
+
+
+def _choose_engine(asked: Engine | None, size: int) -> Engine:
+    launcher: Any = None
+    if os.environ.get("ACCELERATE_USE_DEEPSPEED", "").lower() == "true":
+        stage = os.environ.get("ACCELERATE_DEEPSPEED_ZERO_STAGE", "")
+        launcher = f"zero{stage}" if stage in ("1", "2", "3") else "zero1"
+    elif os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true" and size > 1:
+        launcher = "ddp"
+    engine: Engine = asked or launcher or ("single" if size == 1 else "zero1")
+    if engine == "single" and size > 1:
+        raise PdeherdError(f"engine=single would run {size} unconnected copies. Use engine=ddp or engine=zero1.")
+    return engine
+
+
+def _connect(world: World) -> None:
+    if world.device.type == "cuda":
+        world.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+        torch.cuda.set_device(world.device)
+    backend = "nccl" if world.device.type == "cuda" else "gloo"
+    timeout = timedelta(seconds=float(os.environ.get("PDEHERD_TIMEOUT", 1800)))
+    if not dist.is_initialized():
+        if "WORLD_SIZE" in os.environ:
+            dist.init_process_group(backend, timeout=timeout)
+        else:  # a distributed engine in a plain process: a world of one
+            dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+            os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
+        atexit.register(dist.destroy_process_group)
+    # DeepSpeed and accelerate use names that torch is retiring, and torch says so at every step.
+    warnings.filterwarnings("ignore", r"`(torch\.distributed\.\w+|broadcast_buffers)` is deprecated", FutureWarning)
+    world.control = dist.new_group(backend="gloo", timeout=timeout)
