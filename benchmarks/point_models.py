@@ -14,12 +14,12 @@ from timing import race
 from pdeherd.config.compose import compose
 from pdeherd.config.settings import FieldShape
 from pdeherd.data.clouds import Cloud
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.models.head_model import HeadModel
 from pdeherd.models.heads.head import Blueprint
 from pdeherd.models.heads.ipot import Ipot
 from pdeherd.nn.neural_field import ModulatedField
 from pdeherd.runtime.acceleration import default_device, keep_freed_memory, product_dtype, products_in
-from pdeherd.tokenizers.base import FrameFormat
 from pdeherd.tokenizers.kinds import KINDS
 
 DEVICE = default_device()

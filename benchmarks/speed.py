@@ -18,6 +18,7 @@ from transformers import CompileConfig, LlamaForCausalLM
 
 from pdeherd.config.compose import compose
 from pdeherd.config.settings import Settings
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.models.backbone.continuation import Continuation
 from pdeherd.models.backbone.decoder import Decoder
 from pdeherd.models.backbone.layout import row_length
@@ -34,7 +35,6 @@ from pdeherd.models.heads.unet import UNet
 from pdeherd.runtime.acceleration import default_device, keep_freed_memory, product_dtype
 from pdeherd.runtime.files import write_text
 from pdeherd.runtime.world import World
-from pdeherd.tokenizers.base import FrameFormat
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 from pdeherd.training.loop import start_engine
 

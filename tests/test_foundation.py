@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 
 import pdeherd as library
 from pdeherd.config.settings import ModelSettings, TokenizerShape
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.interleaving import CYCLE, Interleaving
 from pdeherd.data.symmetry import random_view
 from pdeherd.models.backbone.decoder import Decoder
 from pdeherd.models.backbone.objectives import new_backbone
 from pdeherd.models.backbone.session import PromptShape, Session
 from pdeherd.runtime.cache import cache_folder
-from pdeherd.tokenizers.base import FrameFormat, FrameTokens
+from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.tokenizers.modal import ModalTokenizer, from_standard
 
 pytestmark = pytest.mark.xdist_group("trained")
@@ -162,9 +163,9 @@ def test_a_backbone_of_fewer_channels_and_another_grid_starts_at_a_sane_scale(tr
 def test_a_repeated_periodic_end_point_is_kept_in_step_with_the_first(tmp_path):
     values = drifting_waves()
     np.save(tmp_path / "u.npy", closed := np.concatenate([values, values[..., :1]], -1))
-    assert library.open_dataset(tmp_path / "u.npy", periodic=True).repeats_end
+    assert library.open_dataset(tmp_path / "u.npy", periodic=True).repeats_end == (True,)
     open_view, closed_view = (
-        random_view(torch.tensor(each), 1, ["shift"], np.random.default_rng(1), each is closed)
+        random_view(torch.tensor(each), 1, ["shift"], np.random.default_rng(1), [each is closed])
         for each in (values, closed)
     )
     torch.testing.assert_close(closed_view, torch.cat([open_view, open_view[..., :1]], -1))

@@ -52,7 +52,7 @@ def test_the_well_matches_its_own_package(tmp_path):
         np.testing.assert_array_equal(ours[row].values[:, :-1], varying)
         np.testing.assert_array_equal(ours[row].values[7, -1], sample["constant_fields"][..., 0])
     assert list(ours.fields[:-1]) == [name for names in theirs.metadata.field_names.values() for name in names]
-    assert ours.periodic
+    assert all(ours.periodic)
     assert open_dataset(path, key="FIELD").fields == ("field_x", "field_y")
 
 
@@ -67,7 +67,7 @@ def test_the_well_with_absent_axes_walls_and_varying_scalars(tmp_path):
         file["boundary_conditions/y_periodic"].attrs["bc_type"] = "wall"
     data = open_dataset(path)
     np.testing.assert_array_equal(everything(data), expected)
-    assert (len(data.groups), data.periodic) == (2, False)
+    assert (len(data.groups), all(data.periodic)) == (2, False)
 
 
 def test_a_folder_of_the_well_trains_on_its_own_splits(tmp_path):
@@ -81,7 +81,7 @@ def test_pdebench(tmp_path):
     line, coordinates = noise(3, 5, 8), {"x-coordinate": np.arange(8), "t-coordinate": np.arange(6)}
     data = opened(tmp_path / "line.hdf5", {"tensor": line, **coordinates})
     np.testing.assert_array_equal(everything(data)[:, :, 0], line)
-    assert (data.periodic, len(data.groups)) == (True, 1)
+    assert (all(data.periodic), len(data.groups)) == (True, 1)
     flow = noise(3, 5, 4, 8, 6)
     fields = {name: flow[:, :, channel] for channel, name in enumerate(["density", "pressure", "Vx", "Vy"])}
     np.testing.assert_array_equal(everything(opened(tmp_path / "flow.hdf5", fields | coordinates)), flow)
@@ -105,19 +105,19 @@ def test_zebra_2d_and_geps_have_time_last(tmp_path):
     }
     data = opened(tmp_path / "wave.h5", arrays)
     np.testing.assert_array_equal(everything(data), values.transpose(0, 4, 1, 2, 3))
-    assert (len(data.groups), data.periodic) == (2, False)
+    assert (len(data.groups), all(data.periodic)) == (2, False)
     data = opened(tmp_path / "geps.h5", {"states": values[:, :, 0], "seed": np.arange(20), "env": np.arange(20) % 4})
-    assert (data.grid, len(data.groups), data.periodic) == ((4,), 4, True)
+    assert (data.grid, len(data.groups), all(data.periodic)) == ((4,), 4, True)
 
 
 def test_mp_pde_takes_the_finest_solve_and_turns_waves_round(tmp_path):
     solves = {"train/pde_6-20": noise(10, 6, 20), "train/pde_6-8": noise(10, 6, 8)}
     data = opened(tmp_path / "ce.h5", solves | {"train/alpha": np.ones(10)})
-    assert (data.grid, len(data.groups), data.periodic) == ((20,), 10, True)
+    assert (data.grid, len(data.groups), all(data.periodic)) == ((20,), 10, True)
     assert open_dataset(tmp_path / "ce.h5", key="pde_6-8").grid == (8,)
     data = opened(tmp_path / "we.h5", solves | {"train/bc_left": np.arange(10) % 2, "train/c": np.ones(10)}, stride=2)
     np.testing.assert_array_equal(everything(data)[:, :, 0], noise(10, 6, 20)[:, ::-2])
-    assert (len(data.groups), data.periodic) == (2, False)
+    assert (len(data.groups), all(data.periodic)) == (2, False)
 
 
 def test_lpsda_drops_failed_solves(tmp_path):

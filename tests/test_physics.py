@@ -188,7 +188,7 @@ def test_generation_resumes_and_keeps_other_data(tmp_path):
     assert "other settings" in refusal("generate", "data=burgers", output=tmp_path)
     assert snapshot(tmp_path) == whole
     data = library.open_dataset(tmp_path / "train")
-    assert (len(data), len(data.groups), data.periodic, data[-1].values.shape) == (2400, 600, True, (3, 1, 256))
+    assert (len(data), len(data.groups), all(data.periodic), data[-1].values.shape) == (2400, 600, True, (3, 1, 256))
 
 
 def test_an_unstable_solve_is_reported(empty_cache):

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from pdeherd.config.settings import FieldShape, HeadSettings, TokenizerShape
 from pdeherd.data import clouds
 from pdeherd.data.clouds import Cloud
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.models.heads.head import Blueprint
 from pdeherd.models.heads.ipot import Ipot
 from pdeherd.nn import attention, neural_field
 from pdeherd.nn.neural_field import ModulatedField, _QuickWaves
-from pdeherd.tokenizers.base import FrameFormat
 from pdeherd.tokenizers.kinds import KINDS
 
 FRAME = FrameFormat(("u", "v"), (), False, axes=2)

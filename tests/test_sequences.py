@@ -16,10 +16,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pdeherd.data.dataset import Dataset
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.pipeline.stages import Stages
 from pdeherd.runtime.files import checksum, remove, write_versioned
 from pdeherd.runtime.world import World
-from pdeherd.tokenizers.base import FrameFormat, FrameTokens
+from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.tokenizers.kinds import load_tokenizer
 from pdeherd.tokenizers.sequences import SequenceSampler, fit_packs
 from pdeherd.tokenizers.shard_writer import ShardWriter

@@ -8,11 +8,11 @@ from vector_quantize_pytorch import ResidualVQ
 
 from pdeherd.config.settings import TokenizerSettings, TokenizerShape
 from pdeherd.data.dataset import Dataset
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.symmetry import random_view
 from pdeherd.physics.generate import GeneratedSplit
 from pdeherd.pipeline.stages import Stages
 from pdeherd.runtime.world import World
-from pdeherd.tokenizers.base import FrameFormat
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 from pdeherd.tokenizers.kinds import load_tokenizer
 from pdeherd.tokenizers.quantizer import ResidualQuantizer

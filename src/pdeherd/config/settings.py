@@ -25,7 +25,7 @@ class FileSettings(Section):
     key: str | None = None
     axes: str | None = None
     per_environment: PositiveInt | None = None
-    periodic: bool | None = None
+    periodic: bool | list[bool] | list[str] | None = None
     stride: PositiveInt = 1
     inputs: str | None = None
     points: str | None = None
@@ -201,6 +201,7 @@ class PretrainSettings(TrainSettings):
 class EvaluationSettings(Section):
     examples: NonNegativeInt | None = None
     history: PositiveInt = 1
+    steps: PositiveInt | None = None
     trajectories: PositiveInt = 1200
     ensemble_trajectories: PositiveInt = 240
     samples: Annotated[int, Field(ge=2)] = 16

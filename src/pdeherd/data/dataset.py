@@ -1,18 +1,23 @@
-"""The one dataset type: trajectories of named fields on a grid or on points, in environments, read lazily."""
+"""The one dataset type: labelled trajectories of fields on a grid or on points, in environments, read lazily."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from pdeherd.data.labels import Labels
+from pdeherd.data.units import Units
 from pdeherd.runtime.errors import PdeherdError
 
-Values = Float[np.ndarray, "time channel *space"]
+Values = Float[np.ndarray, "time channel *space"]  # float32, or float64 if the file is. NaN where masked
 Points = Float[np.ndarray, "point axis"]
+Times = Float[np.ndarray, " time"]
 SERIES = "time series"
 CACHED_BYTES = 1 << 30
+_BY_ROW = ("read", "points", "times", "source")
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,17 @@ class Trajectory:
     values: Values
     environment: int = 0
     points: Points | None = None  # without them, the values lie on a grid
+    fields: tuple[str, ...] = ()
+    labels: Labels = field(default_factory=Labels, repr=False)
+    times: Times | None = field(default=None, repr=False)
+
+    def during(self, frames: slice) -> "Trajectory":
+        return replace(self, values=self.values[frames], times=None if self.times is None else self.times[frames])
+
+
+def by_axis(flags: bool | Sequence[bool], grid: tuple[int, ...]) -> tuple[bool, ...]:
+    """One flag for each axis, from one for all or from none."""
+    return tuple(map(bool, flags)) if np.ndim(flags) and np.size(flags) else (bool(np.any(flags)),) * len(grid)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,28 +48,42 @@ class Dataset:
     name: str
     fields: tuple[str, ...]
     grid: tuple[int, ...]
-    periodic: bool
+    periodic: tuple[bool, ...]  # of each axis
     environment: Int[np.ndarray, " trajectory"]
     frames: Int[np.ndarray, " trajectory"]
     read: Callable[[int], Values]
     layout: str = "arrays"  # how the file was understood
     points: Callable[[int], Points] | None = None
     inputs: int = 0
+    labels: Labels = field(default_factory=Labels)
+    times: Callable[[int], Times] | None = None  # rising evenly, in the units of `labels.time`
+    source: Callable[[int], str] | None = None  # where a trajectory came from, for messages
+    masked: bool = False  # whether some points are NaN. It is known once the values have been surveyed
+    units: Units = field(default_factory=Units)  # what has been removed from the values
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "periodic", by_axis(self.periodic, self.grid))
 
     def __len__(self) -> int:
         return len(self.environment)
 
     def __getitem__(self, index: int) -> Trajectory:
         index = range(len(self))[index]
-        return Trajectory(self.read(index), int(self.environment[index]), self.points(index) if self.points else None)
+        points, times = (lookup(index) if lookup else None for lookup in (self.points, self.times))
+        return Trajectory(self.read(index), int(self.environment[index]), points, self.fields, self.labels, times)
 
     def __repr__(self) -> str:
         frames = " to ".join(str(count) for count in sorted({self.frames.min(), self.frames.max()}))
         given, sought = ", ".join(self.fields[: self.inputs]), ", ".join(self.fields[self.inputs :])
         content = f"from {given} to {sought}" if self.inputs else f"{frames} frames of {sought}"
-        where = f"{'x'.join(map(str, self.grid))} points, {'periodic' if self.periodic else 'not periodic'}"
         if self.points:
             where = "points in {1}D, {0} in the first".format(*self.points(0).shape)
+        else:
+            names = [axis.name for axis in self.labels.space] or [f"axis {at + 1}" for at in range(len(self.grid))]
+            closed = " and ".join(name for name, closes in zip(names, self.periodic, strict=True) if closes)
+            boundary = "periodic" if all(self.periodic) else f"periodic in {closed}" if closed else "not periodic"
+            named = f" ({', '.join(names)})" if len(self.labels.space) > 1 else ""
+            where = f"{'x'.join(map(str, self.grid))} points{named}, {boundary}"
         one, many = ("steady case", "steady cases") if self.inputs else ("trajectory", "trajectories")
         kind, groups = one if len(self) == 1 else many, len(self.groups)
         return f"{self.name}: {len(self)} {kind} in {groups} environment{'s' * (groups > 1)}, {content} on {where}"
@@ -67,36 +97,65 @@ class Dataset:
         return group_rows(self.environment)
 
     @cached_property
-    def repeats_end(self) -> bool:
-        """Whether a periodic grid holds its first point again as its last, along every axis."""
-        if not self.periodic or min(self.grid, default=0) < 4:
-            return False
-        values = np.concatenate([self.read(0), self.read(len(self) - 1)])
+    def repeats_end(self) -> tuple[bool, ...]:
+        """For each axis, whether it is periodic and holds its first point again as its last."""
+        if not any(self.periodic):
+            return self.periodic
+        values = np.nan_to_num(np.concatenate([self.read(0), self.read(len(self) - 1)]))
         lines = [np.moveaxis(values, axis, 0) for axis in range(2, values.ndim)]
-        return all(np.abs(line[0] - line[-1]).max() < 1e-3 * np.abs(line[0] - line[-2]).max() for line in lines)
-
-    def cached(self) -> "Dataset":
-        """Keeps about CACHED_BYTES of what it has read, for training that comes back to it."""
-        first = self[0]
-        remember = lru_cache(max(1, CACHED_BYTES // (first.values.nbytes + getattr(first.points, "nbytes", 0))))
-        return replace(self, read=remember(self.read), points=self.points and remember(self.points))
+        return tuple(
+            bool(
+                closes and len(line) > 3 and np.abs(line[0] - line[-1]).max() < 1e-3 * np.abs(line[0] - line[-2]).max()
+            )
+            for line, closes in zip(lines, self.periodic, strict=True)
+        )
 
     @property
     def is_series(self) -> bool:
         """Whether its points are times."""
         return self.layout == SERIES
 
+    def name_of(self, row: int) -> str:
+        return self.source(row) if self.source else f"trajectory {row} of {self.name}"
+
+    def cached(self) -> "Dataset":
+        """Keeps about CACHED_BYTES of what it has read, for work that comes back to it."""
+        first = self[0]
+        remember = lru_cache(max(1, CACHED_BYTES // (first.values.nbytes + getattr(first.points, "nbytes", 0))))
+        return replace(self, read=remember(self.read), points=self.points and remember(self.points))
+
+    def in_units(self, units: Units) -> "Dataset":
+        """As training takes it: in float32, with these offsets and scales removed."""
+        return replace(self, units=units, read=lambda row: units.remove(self.read(row)))
+
+    def select(self, rows: Sequence[int] | np.ndarray) -> "Dataset":
+        chosen, named = np.asarray(rows, int), replace(self, source=self.name_of)
+
+        def look_up(what: str, index: int) -> Any:
+            return getattr(named, what)(int(chosen[index]))
+
+        lookups: dict[str, Any] = {what: partial(look_up, what) for what in _BY_ROW if getattr(named, what)}
+        return replace(self, environment=self.environment[chosen], frames=self.frames[chosen], **lookups)
+
+    def pieces(self, spans: Sequence[Sequence[int]] | Int[np.ndarray, "piece 3"]) -> "Dataset":
+        """A trajectory for each (row, first frame, end frame), in that row's environment."""
+        rows, firsts, ends = np.array(spans, int).reshape(-1, 3).T
+        whole = replace(self, read=lru_cache(2)(self.read)).select(rows)
+        ends = np.minimum(ends, whole.frames)
+
+        def cut(lookup: Callable[[int], np.ndarray], index: int) -> np.ndarray:
+            return lookup(index)[firsts[index] : ends[index]]
+
+        times = whole.times and partial(cut, whole.times)
+        return replace(whole, frames=ends - firsts, read=partial(cut, whole.read), times=times)
+
     def during(self, first: int, end: int) -> "Dataset":
-        return replace(self, frames=self.frames.clip(max=end) - first, read=lambda index: self.read(index)[first:end])
+        return self.pieces([(row, first, end) for row in range(len(self))])
 
     def in_pieces(self, length: int) -> "Dataset":
         """Each trajectory cut into consecutive ones of its environment, in order of time, less any remainder."""
-        pieces = [(row, first) for first in range(0, self.frames.max(), length) for row in range(len(self))]
-        rows, firsts = np.array([(row, first) for row, first in pieces if first + length <= self.frames[row]]).T
-        cut = replace(self, read=lru_cache(len(self))(self.read)).select(rows)
-        return replace(
-            cut, frames=np.full_like(rows, length), read=lambda index: cut.read(index)[firsts[index] :][:length]
-        )
+        starts = [(row, first) for first in range(0, self.frames.max(), length) for row in range(len(self))]
+        return self.cached().pieces([(row, at, at + length) for row, at in starts if at + length <= self.frames[row]])
 
     def from_first_to_last(self) -> "Dataset":
         """The initial value problem, as a steady one."""
@@ -104,18 +163,8 @@ class Dataset:
         def read(index: int) -> Values:
             return np.concatenate(self.read(index)[[0, -1]])[None]
 
-        fields = (*(f"initial_{name}" for name in self.fields), *self.fields)
-        return replace(self, fields=fields, inputs=len(self.fields), frames=np.ones_like(self.frames), read=read)
-
-    def select(self, rows: Sequence[int] | np.ndarray) -> "Dataset":
-        chosen, points = np.asarray(rows), self.points
-        return replace(
-            self,
-            environment=self.environment[chosen],
-            frames=self.frames[chosen],
-            read=lambda index: self.read(int(chosen[index])),
-            points=points and (lambda index: points(int(chosen[index]))),
-        )
+        fields, once = (*(f"initial_{name}" for name in self.fields), *self.fields), np.ones_like(self.frames)
+        return replace(self, fields=fields, inputs=len(self.fields), frames=once, read=read, times=None)
 
 
 def component_names(name: str, count: int) -> list[str]:
@@ -129,20 +178,22 @@ def group_rows(environment: Int[np.ndarray, " trajectory"]) -> list[Int[np.ndarr
 
 
 def concatenate(name: str, parts: Sequence[Dataset]) -> Dataset:
-    """Join datasets, keeping their environment numbers."""
-    first = parts[0]
+    """Join datasets that are aligned already, keeping their environment numbers."""
+    first, parts = parts[0], [replace(part, source=part.name_of) for part in parts]
     for part in parts:
         require_same_frames(first, part)
     starts = np.cumsum([0, *map(len, parts)])
 
-    def read(what: str, index: int) -> np.ndarray:
+    def look_up(what: str, index: int) -> Any:
         part = int(np.searchsorted(starts, index, side="right")) - 1
         return getattr(parts[part], what)(index - int(starts[part]))
 
+    lookups: dict[str, Any] = {
+        what: partial(look_up, what) if all(getattr(part, what) for part in parts) else None for what in _BY_ROW
+    }
     environment = np.concatenate([part.environment for part in parts])
-    frames = np.concatenate([part.frames for part in parts])
-    points = first.points and partial(read, "points")
-    return replace(first, name=name, environment=environment, frames=frames, read=partial(read, "read"), points=points)
+    frames, masked = np.concatenate([part.frames for part in parts]), any(part.masked for part in parts)
+    return replace(first, name=name, environment=environment, frames=frames, masked=masked, **lookups)
 
 
 def require_same_frames(first: Dataset, other: Dataset) -> None:

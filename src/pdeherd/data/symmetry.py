@@ -13,7 +13,7 @@ from pdeherd.runtime.errors import PdeherdError
 
 
 def check_symmetries(symmetries: Sequence[Symmetry], dataset: Dataset) -> None:
-    if "shift" in symmetries and not dataset.periodic:
+    if "shift" in symmetries and not all(dataset.periodic):
         raise PdeherdError("The shift symmetry needs a periodic domain. Set data.periodic=true, or drop the shift.")
     is_square = len(dataset.grid) > 1 and dataset.grid[-1] == dataset.grid[-2]
     if any(name.startswith("transpose") for name in symmetries) and not is_square:
@@ -25,16 +25,17 @@ def random_view(
     dims: int,
     symmetries: Sequence[Symmetry],
     rng: np.random.Generator,
-    repeats_end: bool = False,
+    repeats_end: Sequence[bool] = (),
 ) -> Float[Tensor, "*lead_channel_space"]:
     """One random transform of the last `dims` axes. Equal generators give equal transforms."""
     for symmetry in symmetries:
         sign = -1 if "negate" in symmetry else 1
         for axis in range(-dims, 0):
             if symmetry == "shift":
-                period = values.shape[axis] - repeats_end
+                repeats = bool(repeats_end) and repeats_end[axis]
+                period = values.shape[axis] - repeats
                 values = values.narrow(axis, 0, period).roll(int(rng.integers(period)), axis)
-                values = torch.cat([values, values.narrow(axis, 0, 1)], axis) if repeats_end else values
+                values = torch.cat([values, values.narrow(axis, 0, 1)], axis) if repeats else values
             elif symmetry.startswith("flip") and rng.integers(2):
                 values = sign * values.flip(axis)
         if symmetry.startswith(("negate", "transpose")) and rng.integers(2):

@@ -54,7 +54,6 @@ class CaseEvaluator:
     def cases(self, split: str, count: int) -> Cases:
         dataset, model, settings = self.splits[split], self.model, self.settings
         model.frame.require(dataset.frame_shape, dataset.name)
-        model.frame.require_order(dataset)
         if model.needs_examples and settings.examples is None:
             settings = settings.model_copy(update={"examples": model.most_examples})
         frames = (

@@ -45,7 +45,7 @@ class Evaluator:
     window: int | None = None  # if shorter than the model's
 
     def cases(self, dataset: Dataset, count: int) -> Cases:
-        self.model.tokenizer.on(dataset.frame_shape, dataset.name).frame.require_order(dataset)
+        self.model.tokenizer.on(dataset.frame_shape, dataset.name)
         window = min(self.model.window, self.window or self.model.window)
         return pose(dataset, self.settings, window, self.model.most_examples).at_most(count)
 

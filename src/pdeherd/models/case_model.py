@@ -11,11 +11,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pdeherd.data.dataset import Trajectory
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.shown import Shown
 from pdeherd.models.checks import as_numbers, check_request, is_nothing, require_axes
 from pdeherd.models.forecast import Forecast
 from pdeherd.runtime.errors import PdeherdError
-from pdeherd.tokenizers.base import FrameFormat
 
 Paths = Float[Tensor, "path step channel point"]
 Queries = Float[Tensor, "point axis"]

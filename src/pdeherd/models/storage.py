@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from pdeherd.config.settings import HeadSettings, ModelSettings, Settings, TokenizerShape, shareable
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.models.backbone.continuation import Continuation
 from pdeherd.models.backbone.llama import Backbone
 from pdeherd.models.backbone.objectives import new_backbone
@@ -22,7 +23,7 @@ from pdeherd.runtime.choices import Precision
 from pdeherd.runtime.files import write_versioned
 from pdeherd.runtime.model_folder import DESCRIPTION, WEIGHTS, describe, model_folder
 from pdeherd.runtime.tensor_files import read_tensors, write_tensors
-from pdeherd.tokenizers.base import FrameFormat, GridTokenizer, Tokenizer
+from pdeherd.tokenizers.base import GridTokenizer, Tokenizer
 from pdeherd.tokenizers.kinds import described_tokenizer, load_tokenizer
 from pdeherd.tokenizers.points import PointTokenizer
 

@@ -5,7 +5,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues, Samples
-from pdeherd.tokenizers.base import FrameFormat, channel_statistics
+from pdeherd.data.frame_format import FrameFormat
+from pdeherd.tokenizers.base import channel_statistics
 
 
 class Scaling(nn.Module):

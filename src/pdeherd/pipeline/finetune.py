@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from pdeherd.config.settings import Settings
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.symmetry import check_symmetries
 from pdeherd.evaluation import measuring
 from pdeherd.evaluation.report import Report
@@ -20,7 +21,6 @@ from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import checksum, fingerprint
 from pdeherd.runtime.model_folder import WEIGHTS, describe, model_folder
 from pdeherd.runtime.world import World
-from pdeherd.tokenizers.base import FrameFormat
 from pdeherd.tokenizers.kinds import load_tokenizer
 from pdeherd.training.loop import Weights
 from pdeherd.training.task import SPLITS

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from pdeherd.config.settings import TokenizerSettings, TokenizerShape
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues, Samples
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.nn.attention import (
     Block,
     Gather,
@@ -18,7 +19,6 @@ from pdeherd.nn.attention import (
 )
 from pdeherd.nn.locality import Locality, spread_localities
 from pdeherd.runtime.acceleration import compile_for_training
-from pdeherd.tokenizers.base import FrameFormat
 from pdeherd.tokenizers.points import Codes, PointTokenizer
 from pdeherd.training.task import Metrics
 

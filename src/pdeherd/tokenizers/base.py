@@ -12,8 +12,7 @@ from jaxtyping import Float, Int, Shaped
 from torch import Tensor, nn
 
 from pdeherd.config.settings import TokenizerShape
-from pdeherd.data.dataset import Dataset
-from pdeherd.runtime.errors import PdeherdError
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.runtime.files import write_versioned
 from pdeherd.runtime.tensor_files import write_tensors
 
@@ -48,49 +47,6 @@ class FrameTokens:
     @property
     def per_frame(self) -> int:
         return self.cell_count * self.per_cell
-
-
-@dataclass(frozen=True)
-class FrameFormat:
-    fields: tuple[str, ...]
-    grid: tuple[int, ...]
-    periodic: bool
-    repeats_end: bool = False
-    inputs: int = 0  # the leading fields that a steady problem is given
-    axes: int = 0  # the coordinates of a point, for a model that takes points
-
-    @classmethod
-    def of(cls, dataset: Dataset) -> "FrameFormat":
-        axes = dataset.points(0).shape[1] if dataset.points else 0
-        return cls(dataset.fields, dataset.grid, dataset.periodic, dataset.repeats_end, dataset.inputs, axes)
-
-    @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "FrameFormat":
-        return cls(**dict[str, Any](content, fields=tuple(content["fields"]), grid=tuple(content["grid"])))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return len(self.fields), *self.grid
-
-    def require_order(self, dataset: Dataset) -> None:
-        if dataset.fields != self.fields and sorted(dataset.fields) == sorted(self.fields):
-            raise PdeherdError(
-                f"{dataset.name} has the fields {', '.join(dataset.fields)}, and the model takes them as "
-                f"{', '.join(self.fields)}. Name them in that order with data.key."
-            )
-
-    def require(self, shape: tuple[int, ...], source: str) -> None:
-        """Check the [channel, *space] shape of some frames."""
-        if (len(shape) == len(self.shape) or self.axes) and shape[0] != len(self.fields):
-            raise PdeherdError(
-                f"{source} has {shape[0]} channels, but the model was trained on {len(self.fields)} "
-                f"({', '.join(self.fields)}). Give those fields, on the axis before space."
-            )
-        if tuple(shape[1:]) != self.grid and not self.axes:
-            raise PdeherdError(
-                f"{source} is on a grid of {tuple(shape[1:])}, but the tokenizer takes {self.grid}. "
-                "Resample the frames to that grid, or adapt the model to this one."
-            )
 
 
 def channel_statistics(

@@ -8,7 +8,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pdeherd.config.settings import TokenizerShape
-from pdeherd.tokenizers.base import FrameFormat, Frames, FrameTokens, GridTokenizer, Tokens
+from pdeherd.data.frame_format import FrameFormat
+from pdeherd.tokenizers.base import Frames, FrameTokens, GridTokenizer, Tokens
 from pdeherd.tokenizers.convolution import Cells, Coder, cropped, extended, from_patches, to_patches
 from pdeherd.tokenizers.quantizer import ResidualQuantizer
 
@@ -28,11 +29,11 @@ class ConvolutionalTokenizer(GridTokenizer):
 
     def __init__(self, frame: FrameFormat, shape: TokenizerShape) -> None:
         super().__init__(frame, shape)
-        self.grid = tuple(points - frame.repeats_end for points in frame.grid)
+        self.grid = tuple(points - all(frame.repeats_end) for points in frame.grid)
         self.patch = tuple(patch_length(points, shape.cells) for points in self.grid)
         cells = tuple(math.ceil(points / length) for points, length in zip(self.grid, self.patch, strict=True))
         self.padding = [-points % length for points, length in zip(self.grid, self.patch, strict=True)]
-        periodic, discrete = frame.periodic and not any(self.padding), shape.kind == "discrete"
+        periodic, discrete = all(frame.periodic) and not any(self.padding), shape.kind == "discrete"
         numbers = len(frame.fields) * math.prod(self.patch)
         self.encoder = Coder(numbers, shape.code_size, shape.width, shape.depth, len(cells), periodic)
         self.decoder = Coder(shape.code_size, numbers, shape.width, shape.depth, len(cells), periodic)
@@ -70,5 +71,5 @@ class ConvolutionalTokenizer(GridTokenizer):
         for piece in self._pieces(tokens.reshape(-1, *self.tokens.cells, self.tokens.code)):
             padded = from_patches(self.decoder(self.quantizer.vectors(piece) if self.quantizer else piece), self.patch)
             frames = cropped(padded, self.grid) * self.scale + self.mean
-            pieces.append(F.pad(frames, (0, 1) * len(self.grid), "circular") if self.frame.repeats_end else frames)
+            pieces.append(F.pad(frames, (0, 1) * len(self.grid), "circular") if all(self.frame.repeats_end) else frames)
         return torch.cat(pieces).view(*tokens.shape[:-2], *self.frame.shape)

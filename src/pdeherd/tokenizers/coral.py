@@ -7,9 +7,9 @@ from torch import nn
 
 from pdeherd.config.settings import FieldGroup, TokenizerSettings, TokenizerShape
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.nn.neural_field import ModulatedField
 from pdeherd.runtime.errors import PdeherdError
-from pdeherd.tokenizers.base import FrameFormat
 from pdeherd.tokenizers.points import Codes, PointTokenizer
 from pdeherd.training.task import Metrics
 

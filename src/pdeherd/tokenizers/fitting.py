@@ -1,13 +1,13 @@
 """The task that fits each kind of tokenizer."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import torch
 
 from pdeherd.config.settings import Settings
 from pdeherd.data.dataset import Dataset
-from pdeherd.tokenizers.base import FrameFormat, GridTokenizer, Tokenizer
+from pdeherd.data.frame_format import FrameFormat
+from pdeherd.tokenizers.base import GridTokenizer, Tokenizer
 from pdeherd.tokenizers.kinds import KINDS
 from pdeherd.tokenizers.modal import ModalTokenizer
 from pdeherd.tokenizers.point_task import PointTokenizerTask
@@ -56,6 +56,6 @@ def still_serves(tokenizer: Tokenizer, dataset: Dataset) -> bool:
     """Whether it reconstructs these data about as well as its own. Tokens of other physics or units would not do."""
     if not isinstance(tokenizer, GridTokenizer) or tokenizer.frame.shape != dataset.frame_shape:
         return False
-    if replace(tokenizer.frame, fields=dataset.fields) != FrameFormat.of(dataset):
+    if (tokenizer.frame.periodic, tokenizer.frame.repeats_end) != (dataset.periodic, dataset.repeats_end):
         return False
     return _report_on(tokenizer, dataset, 0)["relative_l2"] < max(2 * tokenizer.report["relative_l2"], 1e-3)

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 
 from pdeherd.config.settings import TokenizerShape
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.runtime.files import read_versioned
 from pdeherd.runtime.tensor_files import read_tensors
 from pdeherd.tokenizers.aroma import AromaTokenizer
-from pdeherd.tokenizers.base import FrameFormat, Tokenizer
+from pdeherd.tokenizers.base import Tokenizer
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 from pdeherd.tokenizers.coral import CoralTokenizer
 from pdeherd.tokenizers.modal import ModalTokenizer

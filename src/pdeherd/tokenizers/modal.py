@@ -14,8 +14,9 @@ from torch import Tensor
 
 from pdeherd.config.settings import TokenizerShape
 from pdeherd.data.dataset import component_names
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.runtime.errors import PdeherdError
-from pdeherd.tokenizers.base import FrameFormat, Frames, FrameTokens, GridTokenizer, Tokens
+from pdeherd.tokenizers.base import Frames, FrameTokens, GridTokenizer, Tokens
 from pdeherd.tokenizers.convolution import from_patches, to_patches
 
 LONGEST_AXIS = 1 << 16

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from pdeherd.config.settings import TokenizerSettings, TokenizerShape
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues, Samples
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.nn.scaling import Scaling
-from pdeherd.tokenizers.base import FrameFormat, FrameTokens, Tokenizer, Tokens
+from pdeherd.tokenizers.base import FrameTokens, Tokenizer, Tokens
 from pdeherd.training.task import Metrics
 
 Codes = Float[Tensor, "row cell code"]

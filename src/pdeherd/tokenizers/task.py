@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from pdeherd.config.settings import Symmetry, TokenizerSettings
 from pdeherd.data.dataset import Dataset
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.symmetry import random_view
 from pdeherd.nn.losses import relative_l2
 from pdeherd.runtime.acceleration import compiled, product_dtype, products_in
-from pdeherd.tokenizers.base import FrameFormat, GridTokenizer, Tokenizer, channel_statistics
+from pdeherd.tokenizers.base import GridTokenizer, Tokenizer, channel_statistics
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 from pdeherd.training.task import Batch, Metrics, Split, Task
 

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from pdeherd.config.settings import HeadSettings, TokenizerShape
 from pdeherd.data.clouds import Samples
 from pdeherd.data.dataset import Dataset
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.shown import Shown
-from pdeherd.tokenizers.base import FrameFormat
 from pdeherd.tokenizers.points import PointTokenizer
 from pdeherd.training.task import Batch, Metrics
 

@@ -34,7 +34,7 @@ class UNet(Head):
         self.patch = tuple(math.ceil(points / cells) for points, cells in zip(grid, self.cells, strict=True))
         self.padding = [cells * side - points for points, cells, side in zip(grid, self.cells, self.patch, strict=True)]
         periodic, levels = (
-            self.frame.periodic and not any(self.padding),
+            all(self.frame.periodic) and not any(self.padding),
             min(self.settings.depth, min(self.cells).bit_length()),
         )
         numbers = len(self.frame.fields) * math.prod(self.patch)
