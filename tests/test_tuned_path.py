@@ -6,7 +6,8 @@ import torch
 from helpers import SMOKE, error, evaluation, finish, metrics, pdeherd, smoke, start_ranks
 
 import pdeherd as library
-from pdeherd.physics.generate import EQUATIONS, GeneratedSplit
+from pdeherd.config.registry import EQUATIONS
+from pdeherd.physics.generate import GeneratedSplit
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="on a CPU one recipe covers the compiled path")
 
@@ -68,7 +69,7 @@ def test_tuned_mixtures_and_heads_equal_plain_ones_on_the_cpu(tmp_path, trained,
 
 
 @needs_gpu
-@pytest.mark.parametrize("name", [name for name, kind in EQUATIONS.items() if hasattr(kind, "solve")])
+@pytest.mark.parametrize("name", [name for name in EQUATIONS.built_in if hasattr(EQUATIONS[name], "solve")])
 def test_solvers_equal_those_on_the_cpu(name):
     split = GeneratedSplit.of(smoke(f"data={name}").data, "train")
     assert error(*(split.solve(range(4), torch.device(device)) for device in ("cuda", "cpu"))) < 1e-2

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from pdeherd.config.registry import EQUATIONS, Registry
 from pdeherd.config.settings import Section
 from pdeherd.data.dataset import Trajectory
 
@@ -33,6 +34,7 @@ def log_uniform(rng: np.random.Generator, bounds: Range) -> float:
 class Family(Section):
     """A family of systems. Its fields are the recipe's `data.physics`."""
 
+    registry: ClassVar[Registry] = EQUATIONS
     fields: ClassVar[tuple[str, ...]] = ("u",)
 
     @abstractmethod

@@ -12,41 +12,14 @@ import numpy as np
 import torch
 
 from pdeherd.config.overrides import check
+from pdeherd.config.registry import EQUATIONS
 from pdeherd.config.settings import DataSettings
-from pdeherd.physics.assorted import Assorted
-from pdeherd.physics.equation import Environment, Family, MeshEquation, Parameters
-from pdeherd.physics.finite_elements import Cylinder, Darcy, Plate
-from pdeherd.physics.patterns import GrayScott, KuramotoSivashinsky
-from pdeherd.physics.shallow_water import ShallowWater
-from pdeherd.physics.signals import Seasonal
-from pdeherd.physics.sines import Advection, Burgers, Combined, Heat
-from pdeherd.physics.varied import Varied
-from pdeherd.physics.vorticity import NavierStokes, Vorticity
-from pdeherd.physics.waves import Wave2d, WaveBoundary
+from pdeherd.physics.equation import Environment, MeshEquation, Parameters
 from pdeherd.runtime.cache import cache_folder, ensure
-from pdeherd.runtime.errors import PdeherdError, unknown
+from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import atomic, fingerprint, read_versioned, write_versioned
 from pdeherd.runtime.world import World
 
-EQUATIONS: dict[str, type[Family]] = {
-    "advection": Advection,
-    "heat": Heat,
-    "burgers": Burgers,
-    "wave_b": WaveBoundary,
-    "combined": Combined,
-    "wave_2d": Wave2d,
-    "vorticity": Vorticity,
-    "navier_stokes": NavierStokes,
-    "kuramoto_sivashinsky": KuramotoSivashinsky,
-    "gray_scott": GrayScott,
-    "assorted": Assorted,
-    "varied": Varied,
-    "darcy": Darcy,
-    "plate": Plate,
-    "cylinder": Cylinder,
-    "shallow_water": ShallowWater,
-    "series": Seasonal,
-}
 # Raise when a solver's results change by more than its error, so that cached datasets are made again.
 SOLVER_REVISION = 1
 POINTS_PER_PIECE = {False: 1 << 18, True: 1 << 21}  # by whether the problem is 2D
@@ -67,8 +40,7 @@ class GeneratedSplit:
 
     @classmethod
     def of(cls, data: DataSettings, name: str) -> "GeneratedSplit":
-        if data.equation not in EQUATIONS:
-            raise unknown("equation", str(data.equation), EQUATIONS)
+        assert data.equation
         changes = data.finer if name == "finer" else data.shifted.get(name, {})
         equation = check(EQUATIONS[data.equation], data.physics | changes, "data.physics.")
         name = "test" if name == "finer" else name  # the same trajectories

@@ -1,0 +1,137 @@
+"""Equations, readers, tokenizers and heads by name: the built-in ones, and those that plugins register.
+
+Only a user's own `plugins=` and installed entry points lead to an import. A name in a stored file never does.
+"""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from inspect import isabstract
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, TypeVar
+
+from pdeherd.runtime.errors import PdeherdError, unknown
+
+Part = TypeVar("Part", bound=type)
+ENTRY_POINT_GROUP = "pdeherd"
+
+
+class Registry:
+    """The classes of one kind of part. A base class names its registry in the class attribute `registry`.
+
+    Built-in parts are given as "module:Class" and imported on first use, so that checking settings needs no torch.
+    """
+
+    def __init__(self, kind: str, built_in: dict[str, str]) -> None:
+        self.kind, self.built_in = kind, built_in
+        self.added: dict[str, Any] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        """The names. Those of plugins come first, so that their readers are asked before the built-in ones."""
+        _import_installed()
+        return iter([*self.added, *self.built_in])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.built_in or name in list(self)
+
+    def __getitem__(self, name: str | None) -> Any:
+        if name in self.built_in:
+            return resolve_name(f"pdeherd.{self.built_in[name]}")
+        if name not in self:
+            raise PdeherdError(
+                f"{unknown(self.kind, str(name), self)} If it comes from a plugin, install that or name it in plugins=."
+            )
+        return self.added[str(name)]
+
+    def add(self, name: str, part: Any) -> None:
+        if not name.isidentifier():
+            raise PdeherdError(f"Cannot register '{name}': a name is made of letters, digits and underscores.")
+        # A class may replace itself, as when a notebook's cell is run again.
+        if name in self.built_in or self.added.get(name, part).__qualname__ != part.__qualname__:
+            raise PdeherdError(f"Another {self.kind} is registered as '{name}'. Give {part.__name__} another name.")
+        if isabstract(part):
+            raise PdeherdError(f"{part.__name__} must define {', '.join(sorted(part.__abstractmethods__))}.")
+        self.added[name] = part
+
+
+EQUATIONS = Registry(
+    "equation",
+    {
+        "advection": "physics.sines:Advection",
+        "heat": "physics.sines:Heat",
+        "burgers": "physics.sines:Burgers",
+        "wave_b": "physics.waves:WaveBoundary",
+        "combined": "physics.sines:Combined",
+        "wave_2d": "physics.waves:Wave2d",
+        "vorticity": "physics.vorticity:Vorticity",
+        "navier_stokes": "physics.vorticity:NavierStokes",
+        "kuramoto_sivashinsky": "physics.patterns:KuramotoSivashinsky",
+        "gray_scott": "physics.patterns:GrayScott",
+        "assorted": "physics.assorted:Assorted",
+        "varied": "physics.varied:Varied",
+        "darcy": "physics.finite_elements:Darcy",
+        "plate": "physics.finite_elements:Plate",
+        "cylinder": "physics.finite_elements:Cylinder",
+        "shallow_water": "physics.shallow_water:ShallowWater",
+        "series": "physics.signals:Seasonal",
+    },
+)
+READERS = Registry("reader", {})
+TOKENIZERS = Registry(
+    "tokenizer",
+    {
+        "discrete": "tokenizers.convolutional:ConvolutionalTokenizer",
+        "continuous": "tokenizers.convolutional:ConvolutionalTokenizer",
+        "modal": "tokenizers.modal:ModalTokenizer",
+        "coral": "tokenizers.coral:CoralTokenizer",
+        "aroma": "tokenizers.aroma:AromaTokenizer",
+    },
+)
+HEADS = Registry(
+    "head",
+    {
+        "unet": "models.heads.unet:UNet",
+        "mlp": "models.heads.code_mlp:CodeMLP",
+        "ode": "models.heads.neural_ode:NeuralODE",
+        "diffusion": "models.heads.diffusion:Diffusion",
+        "ipot": "models.heads.ipot:Ipot",
+        "timeflow": "models.heads.timeflow:TimeFlow",
+        "infinity": "models.heads.infinity:Infinity",
+    },
+)
+
+
+def register(name: str) -> Callable[[Part], Part]:
+    """Make a subclass of Equation, Reader, Tokenizer or Head available under this name."""
+    if not isinstance(name, str):
+        raise PdeherdError('register takes a name, as in @pdeherd.register("my_part").')
+
+    def add(part: Part) -> Part:
+        if not isinstance(registry := getattr(part, "registry", None), Registry):
+            raise PdeherdError(f"To be registered, '{name}' must subclass pdeherd.Equation, Reader, Tokenizer or Head.")
+        registry.add(name, part)
+        return part
+
+    return add
+
+
+def import_plugins(modules: Iterable[str]) -> None:
+    """Import the modules that the user named. They may lie in the current directory."""
+    for module in modules:
+        sys.path.append(here := str(Path.cwd()))
+        try:
+            import_module(module)
+        except ImportError as error:
+            raise PdeherdError(
+                f"Cannot import the plugin {module}: {error}. Install it, or run from the folder that holds it."
+            ) from error
+        finally:
+            sys.path.remove(here)
+
+
+@cache
+def _import_installed() -> None:
+    import_plugins(entry.module for entry in entry_points(group=ENTRY_POINT_GROUP))
