@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 from pdeherd import PdeherdError, open_dataset
-from pdeherd.pipeline.holding_out import hold_out
 
 WAVES = drifting_waves()
 
@@ -132,16 +131,6 @@ def test_a_file_can_be_written_again_and_read_afresh(tmp_path):
         np.testing.assert_array_equal(open_dataset(tmp_path / "a.h5")[0].values, factor * WAVES[0])
 
 
-@pytest.mark.parametrize(("per_environment", "shared"), [(1, False), (4, False), (40, True)])
-def test_splits_share_no_trajectory_and_say_when_they_share_environments(tmp_path, capsys, per_environment, shared):
-    np.save(tmp_path / "u.npy", WAVES)
-    splits = hold_out(open_dataset(tmp_path / "u.npy", per_environment=per_environment), ["validation", "test"], 0)
-    joined = np.concatenate([everything(split) for split in splits.values()])
-    assert len(joined) == len(np.unique(joined, axis=0)) == 40
-    assert bool(set(splits["train"].environment) & set(splits["test"].environment)) == shared
-    assert ("share them" in capsys.readouterr().out) == shared
-
-
 def test_real_burgers_file_needs_no_options(real, tmp_path, capsys):
     path = real / "neuraloperator/burgers_train_16.pt"
     data = open_dataset(path)
@@ -171,16 +160,3 @@ def test_a_table_with_named_axes_is_one_field(tmp_path, delimiter):
     np.savetxt(tmp_path / "named.csv", WAVES[0, :, 0, :2], delimiter=delimiter, header=f"t{delimiter}a", comments="")
     with pytest.raises(PdeherdError, match="no header"):
         open_dataset(tmp_path / "named.csv", axes="t x")
-
-
-@given(st.integers(30, 400), st.integers(1, 2))
-def test_a_long_run_is_split_by_time(tmp_path_factory, frames, count):
-    path = tmp_path_factory.mktemp("long") / "u.npy"
-    np.save(path, np.broadcast_to(np.arange(frames)[:, None, None], (count, frames, 1, 4)))
-    splits = hold_out(open_dataset(path), ["validation", "test"], 0)
-    times = np.concatenate(
-        [np.sort(everything(splits[name])[..., 0].ravel()) for name in ("train", "validation", "test")]
-    )
-    np.testing.assert_array_equal(times, np.arange(len(times) // count).repeat(count))
-    assert len(times) > 0.9 * count * frames
-    assert min(map(len, splits.values())) >= 2

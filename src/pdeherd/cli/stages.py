@@ -37,7 +37,8 @@ def _started(settings: Settings) -> Iterator["World"]:
 def generate(overrides: dict[str, str]) -> None:
     settings = compose(overrides)
     with _started(settings) as world:
-        from pdeherd.pipeline.splits import MAIN_SPLITS, Splits
+        from pdeherd.data.readers.finding import MAIN_SPLITS
+        from pdeherd.pipeline.splits import Splits
 
         if not (built_in := [data for data in (*settings.datasets, *settings.mixture.held_out) if not data.path]):
             raise PdeherdError("generate solves a built-in equation, such as data=heat. Leave out data.path.")

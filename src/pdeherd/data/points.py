@@ -23,23 +23,34 @@ def points_of(trajectory: Trajectory) -> Points:
 
 
 def as_points(dataset: Dataset, observed: float = 1.0, seed: int = 0) -> Dataset:
-    """A grid becomes its points. Each trajectory shows a share `observed` of its points, the same in all frames."""
+    """A grid becomes its points. A point that is masked anywhere in a trajectory is left out of it.
+
+    Each trajectory then shows a share `observed` of its points, the same in all frames.
+    """
     all_points = dataset.points or (lambda row: grid_points(dataset.grid))
 
+    @lru_cache(int(dataset.masked))  # there the points follow from the values, and the two are asked for together
+    def all_values(row: int) -> Float[np.ndarray, "time channel point"]:
+        return (values := dataset.read(row)).reshape(*values.shape[:2], -1)
+
     def shown(row: int, count: int) -> np.ndarray | slice:
-        if observed == 1:
+        if observed == 1 and not dataset.masked:
             return slice(None)
-        return np.sort(np.random.default_rng([seed, 5, row]).permutation(count)[: max(1, round(observed * count))])
+        known = np.flatnonzero(~np.isnan(all_values(row)).any((0, 1))) if dataset.masked else np.arange(count)
+        if not len(known):
+            raise PdeherdError(
+                f"No point of {dataset.name_of(row)} has values in all its frames and fields. Use a recipe for grids."
+            )
+        order = np.random.default_rng([seed, 5, row]).permutation(known)
+        return np.sort(order[: max(1, round(observed * len(known)))])
 
     def read(row: int) -> Float[np.ndarray, "time channel point"]:
-        values = dataset.read(row)
-        values = values.reshape(*values.shape[:2], -1)
-        return values[..., shown(row, values.shape[-1])]
+        return (values := all_values(row))[..., shown(row, values.shape[-1])]
 
     def points(row: int) -> Points:
         return (places := all_points(row))[shown(row, len(places))]
 
-    return replace(dataset, grid=(), periodic=False, read=read, points=points)
+    return replace(dataset, grid=(), periodic=(), read=read, points=points, masked=False)
 
 
 def points_dataset(

@@ -16,7 +16,7 @@ from pdeherd.models.heads.head import Blueprint, Head
 from pdeherd.models.heads.kinds import head_class
 from pdeherd.models.heads.task import HeadTask
 from pdeherd.pipeline.run import Run
-from pdeherd.pipeline.stages import Stages
+from pdeherd.pipeline.stages import stages_of
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import checksum, fingerprint
 from pdeherd.runtime.model_folder import WEIGHTS, describe, model_folder
@@ -31,9 +31,9 @@ class HeadRun(Run):
 
     def __init__(self, settings: Settings, world: World) -> None:
         super().__init__(settings, world)
-        stages = Stages(settings, world, self.kept_tokenizer)
+        stages = stages_of(settings, world, self.kept_tokenizer, self.is_earlier)[0]
         self.splits, self.kind = stages.splits, head_class(settings.head.kind)
-        self.datasets = {split: self.splits[split] for split in SPLITS}
+        self.datasets = {split: self.splits.for_training(split) for split in SPLITS}
         self._check_data()
         self.pretrained = model_folder(settings.backbone) if settings.backbone else None
         self.tokenizer_folder = stages.tokenizer_folder if settings.head.has_tokenizer else None

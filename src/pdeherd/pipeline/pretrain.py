@@ -37,7 +37,7 @@ class BackboneRun(Run):
             raise PdeherdError("shards.source holds one dataset, and cannot stand in for a mixture. Leave it out.")
         self.label = "Adapting" if settings.backbone else "Pretraining"
         self.axes: set[int] = set()
-        stages = stages_of(settings, world, self.kept_tokenizer)
+        stages = stages_of(settings, world, self.kept_tokenizer, self.is_earlier)
         shards = [each.shards for each in stages]
         self.tokenizer_folder, start, weights = shards[0].folder / "tokenizer", None, []
         if settings.backbone:

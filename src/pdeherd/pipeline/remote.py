@@ -1,6 +1,6 @@
 """Token shards that were made elsewhere: in a folder, on the hub or at a URL."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +58,7 @@ class DecodedSplits:
     tokenizer: GridTokenizer
     truth: str = "decoded tokens"
     shifted: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
 
     def solver(self, name: str) -> None:
         return None
@@ -71,12 +72,11 @@ class DecodedSplits:
             number, row = places[index]
             tokens = np.empty((frames[index], *self.shards.frame_shape), self.shards.dtype)
             self.shards.open(split, number).read_into(tokens, row, view=0, start=0)
-            return self.tokenizer.decode(as_tensor(tokens)).cpu().numpy()
+            return frame.units.restore(self.tokenizer.decode(as_tensor(tokens)).cpu().numpy())
 
         environment = np.concatenate([shard.environment for shard in opened])
-        return Dataset(
-            self.shards.manifest["data"], frame.fields, frame.grid, frame.periodic, environment, frames, read
-        )
+        described = self.shards.manifest["data"], frame.fields, frame.grid, frame.periodic
+        return Dataset(*described, environment, frames, read, labels=frame.labels, masked=frame.masked)
 
 
 def origin_of(shards: ShardSet, settings: Settings, tokenizer: Tokenizer, world: World) -> tuple[Settings, SplitSource]:
@@ -85,7 +85,7 @@ def origin_of(shards: ShardSet, settings: Settings, tokenizer: Tokenizer, world:
     own = settings.data.model_dump(include={*PATHS, "window"})
     described = check(Settings, settings.model_dump() | made_with | {"data": made_with["data"] | own})
     if described.data.equation or described.data.path:
-        splits = Splits.of(described, world)
+        splits = Splits.of(described, world, tokenizer.frame, shards.manifest.get("is_earlier", True))
         if splits.key == shards.manifest["data_key"]:
             return described, splits
     if not isinstance(tokenizer, GridTokenizer):

@@ -14,12 +14,20 @@ from pdeherd.evaluation.plots import loss_figure
 from pdeherd.evaluation.report import Report, summary
 from pdeherd.models import storage
 from pdeherd.models.card import model_card
-from pdeherd.pipeline.run_folder import RESULTS, check_free_or_same, has_progress, output_folder, write_settings
+from pdeherd.pipeline.run_folder import (
+    RESULTS,
+    SPLIT,
+    check_free_or_same,
+    has_progress,
+    output_folder,
+    was_begun_earlier,
+    write_settings,
+)
 from pdeherd.runtime import hub
 from pdeherd.runtime.cache import locked
 from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
-from pdeherd.runtime.files import atomic, copy_unless_there, remove, write_json, write_text
+from pdeherd.runtime.files import atomic, copy_unless_there, remove, write_json, write_text, write_versioned
 from pdeherd.runtime.model_folder import describe
 from pdeherd.runtime.world import World
 from pdeherd.training.checkpoints import Checkpoints, changed_inputs
@@ -45,6 +53,7 @@ class Run(ABC):
         world.on_first_rank(lambda: check_free_or_same(folder, settings))
         resumes = world.on_first_rank(lambda: has_progress(folder) and (folder / "tokenizer").exists())
         self.kept_tokenizer = folder / "tokenizer" if resumes else None
+        self.is_earlier = world.on_first_rank(lambda: was_begun_earlier(folder))
         self.uploader = ThreadPoolExecutor(1)
         self.uploading: Future[None] | None = None
 
@@ -97,6 +106,7 @@ class Run(ABC):
                 remove(self.folder / "tokenizer")
             copy_unless_there(self.tokenizer_folder, self.folder / "tokenizer")
         write_settings(self.folder, self.settings)
+        write_versioned(self.folder / SPLIT, "split", {"is_earlier": self.is_earlier})
 
     def _finish(self, weights: Weights) -> None:
         settings, model = self.settings, self.model(weights, self.world.device)

@@ -11,11 +11,12 @@ from pdeherd.config.compose import read_yaml
 from pdeherd.config.overrides import check, flatten
 from pdeherd.config.settings import PATHS, Settings, learnt_by_run
 from pdeherd.runtime.errors import PdeherdError
-from pdeherd.runtime.files import write_text
+from pdeherd.runtime.files import read_versioned, write_text
 from pdeherd.runtime.model_folder import DESCRIPTION, pinned
 
 RESULTS = ("model", "evaluation.json", "report.html")
-CONTENTS = ("config.yaml", "metrics.jsonl", "checkpoints", *RESULTS)
+SPLIT = "split.json"
+CONTENTS = (SPLIT, "config.yaml", "metrics.jsonl", "checkpoints", *RESULTS)
 
 
 def output_folder(settings: Settings) -> Path:
@@ -29,6 +30,13 @@ def settings_of(folder: Path) -> Settings:
 
 def has_progress(folder: Path) -> bool:
     return any(folder.glob("checkpoints/*step-*[0-9]")) or any((folder / name).exists() for name in RESULTS)
+
+
+def was_begun_earlier(folder: Path) -> bool:
+    """Whether release 0.3 or one before it began this run."""
+    return has_progress(folder) and (
+        not (folder / SPLIT).exists() or read_versioned(folder / SPLIT, "split")["is_earlier"]
+    )
 
 
 def stored_inputs(folder: Path) -> str | None:

@@ -1,43 +1,36 @@
 """The training, validation, test and shifted splits that the data settings describe."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
-
 from pdeherd.config.settings import DataSettings, FileSettings, Settings
-from pdeherd.data.dataset import Dataset, require_same_frames
+from pdeherd.data.alignment import aligned
+from pdeherd.data.dataset import Dataset
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.points import as_points
-from pdeherd.data.readers.finding import files_by_split, files_of
+from pdeherd.data.readers.finding import MAIN_SPLITS, files_of
 from pdeherd.data.readers.opening import read_dataset
+from pdeherd.data.survey import Survey
+from pdeherd.data.units import Units
 from pdeherd.physics.generate import GeneratedSplit
-from pdeherd.pipeline.holding_out import hold_out
+from pdeherd.pipeline.user_data import UserData
 from pdeherd.runtime.errors import PdeherdError
-from pdeherd.runtime.files import checksum, fingerprint
+from pdeherd.runtime.files import fingerprint
 from pdeherd.runtime.world import World
 
-MAIN_SPLITS = ("train", "validation", "test")
 AIRFOILS = "airfoils"
-# Settings that enter the key of the data only when they are used.
-VIEWS = {
-    "inputs",
-    "points",
-    "series_rows",
-    "horizon",
-    "first_frame",
-    "observed",
-    "ends_only",
-    "train_rows",
-    "test_rows",
-}
+# Stored runs hold the key of their data. So that it stays the same, other settings enter it only when they are used.
+ALWAYS_IN_KEY = {"key", "axes", "per_environment", "periodic", "stride", "seed"}
+VIEWS = {"horizon", "first_frame", "observed", "ends_only", "train_rows", "test_rows"}
 
 
 class SplitSource(Protocol):
     """What an evaluation draws on."""
 
     truth: str
+    notes: list[str]
 
     @property
     def shifted(self) -> tuple[str, ...]: ...
@@ -49,16 +42,21 @@ class SplitSource(Protocol):
 
 @dataclass
 class Splits:
-    """Splits by name, generated or opened when first asked for. All ranks must ask together."""
+    """Splits by name, in the user's units, generated or opened when first asked for. All ranks must ask together."""
 
     settings: DataSettings
     world: World
     on_points: bool = False
+    like: FrameFormat | None = None  # of a tokenizer or a model that exists already, whose order and units are taken
+    is_earlier: bool = False  # for a run that release 0.3 began
     truth: str = "data"
+    notes: list[str] = field(default_factory=list)  # what was left out and why, once a split has been asked for
 
     @classmethod
-    def of(cls, settings: Settings, world: World) -> "Splits":
-        return cls(settings.data, world, settings.on_points)
+    def of(
+        cls, settings: Settings, world: World, like: FrameFormat | None = None, is_earlier: bool = False
+    ) -> "Splits":
+        return cls(settings.data, world, settings.on_points, like, is_earlier)
 
     def __post_init__(self) -> None:
         if self.settings.path is None and self.settings.equation is None:
@@ -77,6 +75,19 @@ class Splits:
             )
         return dataset
 
+    def for_training(self, name: str) -> Dataset:
+        """In float32, and without the offsets and scales that float32 could not hold."""
+        return self[name].in_units(self.units)
+
+    @cached_property
+    def units(self) -> Units:
+        if self.like:
+            return self.like.units
+        if self.is_earlier or not self.settings.path:
+            return Units()
+        units, copies = self.surveys["train"].units, 1 + self.settings.ends_only
+        return Units(units.offset * copies, units.scale * copies)
+
     def whole(self, name: str) -> Dataset:
         """With every point and every frame."""
         dataset = self._stored(name)
@@ -88,44 +99,55 @@ class Splits:
 
     def _stored(self, name: str) -> Dataset:
         if (split := self.generated(name)) is None:
-            return self._from_files[name]
-        dataset = read_dataset(
-            files_of(split.write(self.world, split.cached_at)), FileSettings(stride=self.settings.stride)
-        )
-        return replace(dataset, name=self.settings.name)
+            masked = any(each.dataset.masked for each in self.surveys.values()) or bool(self.like and self.like.masked)
+            return replace(self.surveys[name].dataset, masked=masked)
+        files = files_of(split.write(self.world, split.cached_at))
+        dataset = replace(read_dataset(files, FileSettings(stride=self.settings.stride)), name=self.settings.name)
+        return aligned(dataset, self._order) if self._order else dataset
+
+    @property
+    def _order(self) -> FrameFormat | None:
+        """Of the data as they are stored, where each field of an initial value problem is there once."""
+        if self.like and self.settings.ends_only:
+            return replace(self.like, fields=self.like.fields[self.like.inputs :], inputs=0)
+        return self.like
 
     @property
     def shifted(self) -> tuple[str, ...]:
         """The names of the out-of-distribution splits."""
-        return () if self.settings.path else tuple(self.settings.shifted)
+        if self.settings.path:
+            return tuple(name for name in self.user_data.files if name not in MAIN_SPLITS)
+        return tuple(self.settings.shifted)
 
     def solver(self, name: str) -> GeneratedSplit | None:
         """The equation behind a split, if it steps from one of the split's frames to the next."""
         return self.generated(name) if self.settings.stride == 1 else None
 
+    @property
+    def is_generated(self) -> bool:
+        return not self.settings.path and self.settings.equation != AIRFOILS
+
     def generated(self, name: str) -> GeneratedSplit | None:
-        return (
-            None if self.settings.path or self.settings.equation == AIRFOILS else GeneratedSplit.of(self.settings, name)
-        )
+        return GeneratedSplit.of(self.settings, name) if self.is_generated else None
 
     @cached_property
     def key(self) -> str:
         """Stands for the content of the main splits."""
-        seen_as = [chosen] if (chosen := self.settings.model_dump(include=VIEWS, exclude_defaults=True)) else []
+        optional = {*FileSettings.model_fields, *VIEWS} - ALWAYS_IN_KEY
+        seen_as = [chosen] if (chosen := self.settings.model_dump(include=optional, exclude_defaults=True)) else []
         if splits := [split.key for name in MAIN_SPLITS if (split := self.generated(name))]:
             return fingerprint(splits, self.settings.stride, *seen_as)
-        files = [(name, file) for name, listed in self._files.items() for file in listed]
-        sums = self.world.share("Reading the data", files, lambda entry: (entry[0], checksum(entry[1])))
-        return fingerprint(
-            sums, self.settings.model_dump(include={*FileSettings.model_fields, "seed"} - VIEWS), *seen_as
-        )
+        sums = [entry for entry in self.user_data.checksums if entry[0] in MAIN_SPLITS]
+        return fingerprint(sums, self.settings.model_dump(include=ALWAYS_IN_KEY), *seen_as)
 
     @cached_property
-    def _files(self) -> dict[str, list[Path]]:
-        named = {"validation": self.settings.validation_path, "test": self.settings.test_path}
-        chosen = {name: files_of(Path(path)) for name, path in named.items() if path}
-        path = Path(self.settings.path) if self.settings.path else self.airfoils()
-        return files_by_split(path, self.settings.key) | chosen
+    def training_key(self) -> str:
+        """Stands for what training is given: the content, and how it is divided, ordered and scaled."""
+        if self.is_generated:
+            return fingerprint(self.key, asdict(self.units)) if self.units else self.key
+        splits = [self.surveys[name] for name in MAIN_SPLITS]
+        division = [(each.hashes.tolist(), each.dataset.environment.tolist()) for each in splits]
+        return fingerprint(self.key, asdict(FrameFormat.of(self.for_training("train"))), division)
 
     def airfoils(self, folder: Path | None = None) -> Path:
         """OpenFOAM solves these, into a folder that is then read like a user's."""
@@ -134,23 +156,10 @@ class Splits:
         return generate_airfoils(self.settings, self.world, folder)
 
     @cached_property
-    def _from_files(self) -> dict[str, Dataset]:
-        splits = {name: read_dataset(files, self.settings) for name, files in self._files.items()}
-        if not self.settings.path:
-            splits = {name: replace(dataset, name=self.settings.name) for name, dataset in splits.items()}
-        everything = splits["train"]
-        for name, rows in (("train", self.settings.train_rows), ("test", self.settings.test_rows)):
-            if rows and len(chosen := range(len(everything))[slice(*rows)]) == 0:
-                raise PdeherdError(f"data.{name}_rows={rows} picks none of the {len(everything)} of {everything.name}.")
-            splits |= {name: everything.select(chosen)} if rows else {}
-        if self.settings.test_rows and not self.settings.train_rows:
-            splits["train"] = everything.select(np.delete(np.arange(len(everything)), chosen))
-        for dataset in splits.values():
-            require_same_frames(splits["train"], dataset)
-            if dataset.frames.min() < 2 and not (dataset.inputs or dataset.is_series):
-                raise PdeherdError(
-                    f"{dataset.name} has only one frame a trajectory, and nothing to forecast. Check data.axes."
-                )
-        return splits | hold_out(
-            splits["train"], [name for name in MAIN_SPLITS if name not in splits], self.settings.seed
-        )
+    def user_data(self) -> UserData:
+        path = self.settings.path or str(self.airfoils())
+        return UserData(path, self.settings, self.world, self._order, self.is_earlier, self.notes)
+
+    @property
+    def surveys(self) -> dict[str, Survey]:
+        return self.user_data.splits

@@ -3,19 +3,22 @@
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from pdeherd.config.settings import PATHS, Settings, ShardSettings, check_batch, learnt_by_tokenizer
+from pdeherd.config.settings import PATHS, Settings, check_batch, learnt_by_tokenizer
 from pdeherd.data.dataset import Dataset
+from pdeherd.data.readers.finding import MAIN_SPLITS
 from pdeherd.data.symmetry import check_symmetries
 from pdeherd.models.heads.kinds import head_class
-from pdeherd.pipeline.splits import MAIN_SPLITS, Splits
+from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.cache import cache_folder, ensure
 from pdeherd.runtime.console import say
+from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import (
     FORMAT_VERSIONS,
     atomic,
@@ -33,7 +36,7 @@ from pdeherd.runtime.templating import render
 from pdeherd.runtime.world import World
 from pdeherd.tokenizers.base import Tokenizer
 from pdeherd.tokenizers.fitting import fitting, modal_tokenizer, still_serves
-from pdeherd.tokenizers.kinds import load_tokenizer
+from pdeherd.tokenizers.kinds import frame_of, load_tokenizer
 from pdeherd.tokenizers.shard_writer import ShardWriter, index_path, token_dtype
 from pdeherd.tokenizers.shards import ShardSet
 from pdeherd.training.checkpoints import Checkpoints
@@ -43,13 +46,15 @@ from pdeherd.training.tracking import Tracker
 
 
 class Stages:
-    def __init__(self, settings: Settings, world: World, tokenizer: Path | None = None) -> None:
+    def __init__(
+        self, settings: Settings, world: World, tokenizer: Path | None = None, splits: Splits | None = None
+    ) -> None:
         """A run that is under way brings its own `tokenizer`, and so outlives the cache."""
-        self.settings, self.world, self._given_tokenizer = settings, world, tokenizer
+        self.settings, self.world, self._given_tokenizer, self._given_splits = settings, world, tokenizer, splits
 
     @cached_property
     def splits(self) -> Splits:
-        return Splits.of(self.settings, self.world)
+        return self._given_splits or Splits.of(self.settings, self.world)
 
     @property
     def _view(self) -> Callable[[Dataset], Dataset] | None:
@@ -59,7 +64,12 @@ class Stages:
     def tokenizer_run(self) -> Path:
         """The tokenizer's training folder. The finished tokenizer is its `tokenizer` subfolder."""
         settings = self.settings
-        inputs = self.splits.key, settings.data.symmetries, learnt_by_tokenizer(settings.tokenizer), settings.seed
+        inputs = (
+            self.splits.training_key,
+            settings.data.symmetries,
+            learnt_by_tokenizer(settings.tokenizer),
+            settings.seed,
+        )
         folder = cache_folder() / "tokenizers" / fingerprint(FORMAT_VERSIONS["tokenizer"], inputs, bool(self._view))
         ensure(self.world, folder, (folder / "tokenizer").exists, lambda: self._train_tokenizer(folder))
         report = read_versioned(folder / "tokenizer" / "codec.json", "tokenizer")["report"]
@@ -70,7 +80,7 @@ class Stages:
     def _train_tokenizer(self, folder: Path) -> None:
         settings, world, train = self.settings, self.world, self.settings.tokenizer.train
         check_batch(train, world.size, "tokenizer.train")
-        datasets = {split: self.splits[split] for split in SPLITS}
+        datasets = {split: self.splits.for_training(split) for split in SPLITS}
         say(f"Data: {datasets['train']}")
         if self._view:
             datasets = {split: self._view(dataset) for split, dataset in datasets.items()}
@@ -104,10 +114,8 @@ class Stages:
 
             return open_source(settings.shards.source, self.world)
         tokenizer = self.tokenizer_folder
-        inputs = self.splits.key, checksum(tokenizer / "weights.safetensors"), settings.data.symmetries, settings.seed
-        # As the default is written, so that a run's config.yaml finds the shards that its command made.
-        is_default = settings.shards.megabytes == (default := ShardSettings().megabytes)
-        layout = settings.shards.model_dump() | ({"megabytes": default} if is_default else {})
+        inputs = self.splits.training_key, checksum(tokenizer / "weights.safetensors"), settings.data.symmetries
+        layout = settings.seed, settings.shards.views, float(settings.shards.megabytes)
         key = fingerprint(FORMAT_VERSIONS["shards"], inputs, layout)
         folder = cache_folder() / "shards" / key
 
@@ -123,7 +131,7 @@ class Stages:
         settings, world = self.settings, self.world
         tokenizer = load_tokenizer(tokenizer_folder).to(world.device)
         described: dict[str, Any] = {}
-        datasets = {split: self.splits[split] for split in MAIN_SPLITS}
+        datasets = {split: self.splits.for_training(split) for split in MAIN_SPLITS}
         for split in MAIN_SPLITS:
             symmetries = settings.data.symmetries
             is_stored = settings.tokenizer.kind in ("discrete", "continuous")  # modal views are made in training
@@ -143,6 +151,7 @@ class Stages:
             manifest = {
                 "data": datasets["train"].name,
                 "data_key": self.splits.key,
+                "is_earlier": self.splits.is_earlier,
                 "settings": {
                     "data": settings.data.model_dump(exclude={*PATHS, "window"}),
                     "tokenizer": learnt_by_tokenizer(settings.tokenizer),
@@ -160,15 +169,28 @@ class Stages:
         world.on_first_rank(publish)
 
 
-def stages_of(settings: Settings, world: World, kept_tokenizer: Path | None = None) -> list[Stages]:
+def stages_of(
+    settings: Settings, world: World, kept_tokenizer: Path | None = None, is_earlier: bool = False
+) -> list[Stages]:
     """Of each dataset. A backbone that is being adapted keeps its tokenizer, if that takes the data."""
     each = [settings.with_data(data) for data in settings.datasets]
-    if settings.tokenizer.kind == "modal":
-        return [Stages(own, world) for own in each]
-    if settings.backbone and not (kept_tokenizer or settings.head.kind or settings.shards.source):
-        folder = model_folder(settings.backbone) / "tokenizer"
-        kept_tokenizer = folder if still_serves(load_tokenizer(folder), Splits.of(each[0], world)["train"]) else None
-    return [Stages(each[0], world, kept_tokenizer)]
+
+    def stages(own: Settings, tokenizer: Path | None = None, like: Path | None = None) -> Stages:
+        if own.shards.source:
+            return Stages(own, world)
+        return Stages(own, world, tokenizer, Splits.of(own, world, like and frame_of(like), is_earlier))
+
+    if settings.tokenizer.kind == "modal" and not settings.head.kind:
+        return [stages(own) for own in each]
+    if kept_tokenizer or not settings.backbone or settings.shards.source:
+        return [stages(each[0], kept_tokenizer, kept_tokenizer)]
+    tokenizer = load_tokenizer(folder := model_folder(settings.backbone) / "tokenizer")
+    if settings.head.kind:  # the backbone reads the head's examples
+        return [stages(each[0], like=None if tokenizer.shape.kind == "modal" else folder)]
+    with suppress(PdeherdError):  # data that cannot be aligned to it get a tokenizer of their own
+        if still_serves(tokenizer, (kept := stages(each[0], folder, folder)).splits.for_training("train")):
+            return [kept]
+    return [stages(each[0])]
 
 
 def _publish(tokenizer: Tokenizer, folder: Path) -> None:

@@ -33,6 +33,10 @@ def described_tokenizer(description: dict[str, Any]) -> Tokenizer:
     return tokenizer.eval()
 
 
+def frame_of(folder: Path) -> FrameFormat:
+    return FrameFormat.from_json(read_versioned(folder / "codec.json", "tokenizer")["frame"])
+
+
 def load_tokenizer(folder: Path) -> Tokenizer:
     tokenizer = described_tokenizer(read_versioned(folder / "codec.json", "tokenizer"))
     tokenizer.load_state_dict(read_tensors(folder / "weights.safetensors"))

@@ -9,6 +9,7 @@ from pdeherd.data.readers.vtk_files import vtk_sources
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import read_versioned
 
+MAIN_SPLITS = ("train", "validation", "test")
 SPLIT_WORDS = {"train": "train", "val": "validation", "valid": "validation", "validation": "validation", "test": "test"}
 
 

@@ -1,0 +1,163 @@
+"""A user's files, or data in memory, surveyed and divided so that nothing held out is trained on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from pdeherd.config.settings import DataSettings, FileSettings
+from pdeherd.data.alignment import aligned
+from pdeherd.data.dataset import Dataset, require_same_frames
+from pdeherd.data.frame_format import FrameFormat
+from pdeherd.data.readers.finding import MAIN_SPLITS, files_by_split, files_of
+from pdeherd.data.readers.opening import read_dataset
+from pdeherd.data.survey import Survey
+from pdeherd.pipeline import holding_out, migration
+from pdeherd.runtime.console import say
+from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.files import checksum, fingerprint
+from pdeherd.runtime.world import World
+
+NAMES_SHOWN = 5
+
+
+@dataclass
+class UserData:
+    """All ranks must ask together."""
+
+    path: str
+    settings: DataSettings
+    world: World
+    like: FrameFormat | None = None  # the order of fields and axes, if it is not that of the training files
+    is_earlier: bool = False  # divided as release 0.3 did, for a run that it began
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def files(self) -> dict[str, list[Path]]:
+        named = {"validation": self.settings.validation_path, "test": self.settings.test_path}
+        chosen = {name: files_of(Path(path)) for name, path in named.items() if path}
+        found = files_by_split(Path(self.path), self.settings.key)
+        return found | chosen
+
+    @cached_property
+    def checksums(self) -> list[tuple[str, str]]:
+        """The split and the checksum of each file."""
+        files = [(name, file) for name, listed in self.files.items() for file in listed]
+        return self.world.share("Reading the data", files, lambda entry: (entry[0], checksum(entry[1])))
+
+    def note(self, sentence: str, dataset: Dataset, rows: Sequence[int]) -> None:
+        """The sentence has a place for the number of trajectories, and is followed by their names."""
+        if len(rows):
+            names = list(dict.fromkeys(dataset.name_of(row) for row in rows))
+            listed = "; ".join(names[:NAMES_SHOWN]) + f"; and {len(names) - NAMES_SHOWN} more" * (
+                len(names) > NAMES_SHOWN
+            )
+            self.notes.append(f"{sentence.format(f'{len(rows)} of {len(dataset)}')}: {listed}.")
+            say(self.notes[-1])
+
+    def _read(self, name: str) -> Dataset:
+        dataset = read_dataset(self.files[name], self.settings)
+        if dataset.frames.max() < 2 and not (dataset.inputs or dataset.is_series):
+            raise PdeherdError(
+                f"{dataset.name} has only one frame a trajectory, and nothing to forecast. Check data.axes."
+            )
+        return dataset if self.settings.path else replace(dataset, name=self.settings.name)
+
+    def _aligned(self) -> dict[str, Dataset]:
+        train = self._read("train")
+        if like := self.like or (migration.sorted_by_letter(train) if self.is_earlier else None):
+            train = aligned(train, like)
+        datasets, frame = {"train": train}, FrameFormat.of(train)
+        for name in self.files.keys() - {"train"}:
+            datasets[name] = dataset = aligned(self._read(name), frame, "the training data")
+            if name in MAIN_SPLITS:
+                require_same_frames(train, dataset)
+                if ratio := dataset.labels.step_ratio(train.labels):
+                    raise PdeherdError(
+                        f"The time step of {dataset.name} is {ratio:.3g} times that of {train.name}. "
+                        "Use splits with one time step."
+                    )
+        return {name: datasets[name] for name in self.files}
+
+    @cached_property
+    def named(self) -> dict[str, Survey]:
+        """The splits that the files and the rows name, without their missing frames."""
+        reading = self.settings.model_dump(include=set(FileSettings.model_fields))
+        splits = {
+            name: Survey.of(
+                dataset, fingerprint([sha for of, sha in self.checksums if of == name], reading), self.world
+            )
+            for name, dataset in self._aligned().items()
+        }
+        everything = splits["train"]
+        for name, rows in (("train", self.settings.train_rows), ("test", self.settings.test_rows)):
+            if rows and len(chosen := range(len(everything))[slice(*rows)]) == 0:
+                raise PdeherdError(
+                    f"data.{name}_rows={rows} picks none of the {len(everything)} of {everything.dataset.name}."
+                )
+            splits |= {name: everything.select(chosen)} if rows else {}
+        if self.settings.test_rows and not self.settings.train_rows and len(chosen) < len(everything):
+            splits["train"] = everything.select(np.delete(np.arange(len(everything)), chosen))
+        return {name: self._without_missing_frames(split) for name, split in splits.items()}
+
+    def _without_missing_frames(self, split: Survey) -> Survey:
+        kept, cut = split.without_missing_frames()
+        if not len(kept):
+            missing = np.array(split.dataset.fields)[split.facts["missing"].any(0)]
+            raise PdeherdError(
+                f"{split.dataset.name} has no two frames in a row with values of {', '.join(missing)}. "
+                "Choose other fields with data.key."
+            )
+        self.note("{} trajectories are cut at frames in which a field is missing", split.dataset, cut)
+        return kept
+
+    def without_short_runs(self, split: Survey) -> Survey:
+        """A run that ended early would shorten the window of all the others."""
+        frames = split.dataset.frames
+        usual = int(np.sort(frames)[len(frames) // 2])
+        is_short = frames < max(min(self.settings.window + self.settings.first_frame, usual), min(2, frames.max()))
+        sentence = f"{{}} trajectories are left out, since they end early, where most have {usual} frames"
+        self.note(sentence, split.dataset, np.flatnonzero(is_short).tolist())
+        return split.select(np.flatnonzero(~is_short)) if is_short.any() else split
+
+    def _apart(self, splits: dict[str, Survey]) -> dict[str, Survey]:
+        """Training gives up what any other split holds, and validation what the test split holds."""
+        splits = dict(splits)
+        for name, others in (("validation", splits.keys() & {"test"}), ("train", splits.keys() - {"train"})):
+            if name not in splits or not others:
+                continue
+            split = splits.pop(name)
+            kept, shared = split.without_content(np.concatenate([splits[other].hashes for other in others]))
+            sentence = f"{{}} {name} trajectories are left out, as far as their content is also held out"
+            self.note(sentence, split.dataset, shared)
+            if len(kept):
+                splits[name] = kept
+            elif name == "train":
+                raise PdeherdError(
+                    f"All of {split.dataset.name} is also validation or test data, so nothing is left to train on. "
+                    "Name other held-out data, or none."
+                )
+        return splits
+
+    @cached_property
+    def splits(self) -> dict[str, Survey]:
+        if self.is_earlier:
+            return migration.divided_as_before(self.named, self.settings.seed)
+        splits = self._apart(self.named)
+        names = [name for name in MAIN_SPLITS if name not in splits]
+        is_one_run = len(set(splits["train"].rows)) == 1  # whose parts between gaps may have any length
+        splits = {
+            name: split if name == "train" and names and is_one_run else self.without_short_runs(split)
+            for name, split in splits.items()
+        }
+        if not names:
+            return splits
+        if runs := holding_out.long_runs(splits["train"], len(names)):
+            return splits | holding_out.by_time(splits["train"], runs, names)
+        splits |= holding_out.by_trajectory(splits["train"], names, self.settings.seed)
+        apart = self._apart(splits)
+        return splits | {
+            name: self.without_short_runs(apart[name]) for name in ("train", "validation") if name in apart
+        }
