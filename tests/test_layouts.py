@@ -130,7 +130,7 @@ def test_lpsda_drops_failed_solves(tmp_path):
 @pytest.mark.parametrize("version", ["5", "7.3"])
 def test_fno_files_read_alike_in_both_matlab_versions(tmp_path, monkeypatch, version):
     monkeypatch.setattr("pdeherd.data.readers.reading.SLAB_NUMBERS", 3 * 6 * 6 * 5)
-    arrays, path = {"u": noise(7, 6, 6, 5), "a": noise(7, 6, 6), "t": noise(1, 5)}, tmp_path / "ns.mat"
+    arrays, path = {"u": noise(7, 6, 6, 5), "a": noise(7, 6, 6), "t": np.arange(5.0)[None]}, tmp_path / "ns.mat"
     if version == "5":
         savemat(path, arrays | {"psi": (1 + 2j) * noise(8, 5)})
     else:
@@ -157,7 +157,7 @@ def test_netcdf_and_zarr_go_by_their_dimension_names_and_unpack(tmp_path, kind):
         dataset.to_netcdf(path, engine=kind, encoding=packing)
     data = open_dataset(path)
     assert (sorted(data.fields), len(data.groups)) == (["u", "v"], 2)
-    expected = np.stack([u, 2 * u], 2).swapaxes(-1, -2)
+    expected = np.stack([u, 2 * u], 2)
     np.testing.assert_allclose(everything(open_dataset(path, key="u,v")), expected, atol=1e-3)
 
 

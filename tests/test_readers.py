@@ -47,7 +47,9 @@ def test_any_axis_order(tmp_path_factory, order, separator, upper):
     values, path = np.arange(720.0).reshape(2, 3, 4, 5, 6), tmp_path_factory.mktemp("axes") / "u.npy"
     np.save(path, values.transpose(["ntcxy".index(axis) for axis in order]))
     axes = separator.join(order)
-    np.testing.assert_array_equal(everything(open_dataset(path, axes=axes.upper() if upper else axes)), values)
+    data, is_turned = open_dataset(path, axes=axes.upper() if upper else axes), order.index("y") < order.index("x")
+    np.testing.assert_array_equal(everything(data), values.swapaxes(-1, -2) if is_turned else values)
+    assert [axis.name for axis in data.labels.space] == list("yx" if is_turned else "xy")
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (8, 16, 16), (8, 5, 16, 16), (8, 5, 2, 16, 16)])

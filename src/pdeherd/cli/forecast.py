@@ -11,7 +11,7 @@ from pdeherd.cli.airfoil import predict_flow
 from pdeherd.config.overrides import apply
 from pdeherd.config.settings import Section
 from pdeherd.data.readers.containers import open_arrays, whole
-from pdeherd.data.readers.opening import choose_keys
+from pdeherd.data.readers.keys import choose_keys
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import atomic, require_absent
 

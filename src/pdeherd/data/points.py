@@ -9,7 +9,9 @@ import numpy as np
 from jaxtyping import Float
 
 from pdeherd.data.dataset import Dataset, Points, Trajectory, Values
-from pdeherd.runtime.errors import PdeherdError, unknown
+from pdeherd.data.readers.decoding import as_real
+from pdeherd.data.readers.reading import require_finite
+from pdeherd.runtime.errors import unknown
 
 
 @lru_cache(8)
@@ -63,10 +65,8 @@ def points_dataset(
     inputs: int = 0,
 ) -> Dataset:
     def values(row: int) -> Values:
-        found = np.asarray(read(row), np.float32).reshape(frames[row], len(fields), -1)
-        if not np.isfinite(found).all():
-            raise PdeherdError(f"Trajectory {row} of {path} has NaN or infinite values. Mend or remove it.")
-        return found
+        found = as_real(np.asarray(read(row))).reshape(frames[row], len(fields), -1)
+        return require_finite(found, f"trajectory {row} of {path.name}")
 
     return Dataset(
         path.name, fields, (), False, np.zeros(len(frames), int), np.array(frames), values, layout, points, inputs

@@ -40,29 +40,38 @@ def parse_axes(text: str, shape: tuple[int, ...], where: str, steady: bool = Fal
     return axes
 
 
-def axes_of_dimensions(names: list[str]) -> str | None:
-    """From the dimension names of a NetCDF or Zarr variable, if they are all familiar."""
-    axes = "".join(_LETTERS.get(name.lower(), name.lower()) for name in names)
-    return axes if len(axes) == len(names) and _are_valid(axes) else None
+def letter_of_word(word: str) -> str:
+    return word.lower() if word.lower() in set(ORDER) else _LETTERS.get(word.lower(), "")
+
+
+def coordinate_letter(name: str) -> str:
+    """The axis whose coordinates an array of this name would hold, if any."""
+    word = name.rpartition("/")[2].lower()
+    letter = "t" if word in ("tt", "times") else _LETTERS.get(word, word) if len(word) > 1 else word
+    return letter if letter in set("txyz") else ""
 
 
 def _by_coordinates(shape: tuple[int, ...], arrays: Shapes) -> str:
     """For each axis the letter of the one coordinate array that fits only it, or else "n"."""
     letters: dict[int, set[str]] = {}
     for name, own in arrays.items():
-        word = name.rpartition("/")[2].lower()
-        letter = "t" if word in ("tt", "times") else _LETTERS.get(word, word) if len(word) > 1 else word
-        if letter in set("txyz") and max(own, default=0) == math.prod(own) > 1:
+        if (letter := coordinate_letter(name)) and max(own, default=0) == math.prod(own) > 1:
             letters.setdefault(max(own), set()).add(letter)
     found = [letters.get(length, set()) if shape.count(length) == 1 else set() for length in shape]
     return "".join(min(each) if len(each) == 1 else "n" for each in found)
+
+
+def axes_by_coordinates(shape: tuple[int, ...], arrays: Shapes) -> str | None:
+    """If the coordinates beside an array tell all its axes apart."""
+    named = _by_coordinates(shape, arrays)
+    return named if _are_valid(named) and "n" not in named else None
 
 
 def infer_axes(shape: tuple[int, ...], where: str, arrays: Shapes) -> str:
     """The axes of an unlabelled array, where only one reading is usual.
 
     `arrays` are the shapes of the file's arrays. One that lacks a single axis holds the first frames, which
-    makes that axis time: second in neuraloperator's files, and last in FNO's. Coordinates name axes too.
+    makes that axis time: second in neuraloperator's files, and last in FNO's.
     """
     if 4 <= len(shape) <= 6 and shape[2] == 1 and min(shape[3:]) > 1:
         return "ntcxyz"[: len(shape)]
@@ -72,8 +81,6 @@ def infer_axes(shape: tuple[int, ...], where: str, arrays: Shapes) -> str:
         return "ntx"
     if len(shape) == 4 and lacking == [3] and shape[1] == shape[2] and (1, shape[3]) in others:
         return "nxyt"
-    if _are_valid(named) and "n" not in named:
-        return named
     readings = {1: ("t x", "x t"), 2: ("t x", "x t"), 3: ("n t x", "t x y"), 4: ("n t c x", "n t x y")}
     usual, other = readings.get(len(shape), ("n t c x y", "n c x y t"))
     if len(shape) == 4 and shape[2] > MOST_USUAL_CHANNELS:

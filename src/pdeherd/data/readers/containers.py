@@ -1,9 +1,11 @@
 """The arrays inside a file, by name. Nothing here runs pickled code."""
 
 import pickle
+import warnings
 import zipfile
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +13,81 @@ import h5py
 import numpy as np
 
 from pdeherd.config.overrides import flatten
-from pdeherd.data.readers.axes import axes_of_dimensions
+from pdeherd.data.readers.decoding import NETCDF_INTEGER_FILLS
 from pdeherd.runtime.errors import PdeherdError, extra
 
-SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy", ".npz", ".pt", ".pth", ".mat", ".nc", ".nc4", ".zarr")
+SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy", ".npz", ".pt", ".pth", ".mat", ".nc", ".nc4", ".cdf", ".zarr")
 TABLE_SUFFIXES = (".csv", ".tsv")
 MAPPED_BYTES = 1 << 28
 # Anything with a shape and a dtype that can be sliced: NumPy's, h5py's, xarray's, or one of the classes below.
 Arrays = dict[str, Any]
+
+
+class Unnamed(Arrays):
+    """Arrays whose names nobody chose, such as the one of a .npy file, which is called after the file."""
+
+
+class Labelled(Arrays):
+    """The variables of an xarray Dataset, with times as numbers in CF units."""
+
+    def __init__(self, dataset: Any, names_variables: bool = True) -> None:
+        for name, variable in dataset.variables.items():
+            is_cftime = variable.dtype == object and variable.size and hasattr(variable.values.flat[0], "calendar")
+            if is_cftime or variable.dtype.kind in "Mm":
+                assign = dataset.assign_coords if name in dataset.coords else dataset.assign
+                dataset = assign({name: _time_as_numbers(variable)})
+        super().__init__(dataset.variables)
+        self.dataset, self.names_variables = dataset, names_variables
+
+
+def _time_as_numbers(variable: Any) -> Any:
+    import xarray
+
+    coder = xarray.coders.CFTimedeltaCoder() if variable.dtype.kind == "m" else xarray.coders.CFDatetimeCoder()
+    encoding = {key: variable.encoding[key] for key in ("units", "calendar") if key in variable.encoding}
+    attributes = {key: value for key, value in variable.attrs.items() if key not in ("units", "calendar")}
+    encoding["dtype"] = np.dtype(float)
+    return coder.encode(xarray.Variable(variable.dims, variable.values, attributes, encoding))
+
+
+@dataclass(frozen=True)
+class Container:
+    """A file or an object in memory. A file is opened again when it is needed, since only so many can stay open."""
+
+    name: str
+    arrays: Callable[[], Arrays]
+    path: str
+
+    @classmethod
+    def of_file(cls, path: Path) -> "Container":
+        return cls(path.name, partial(open_arrays, path.absolute()), str(path.absolute()))
+
+    @classmethod
+    def in_memory(cls, data: Any, name: str) -> "Container":
+        arrays: Arrays
+        if hasattr(data, "data_vars"):
+            arrays = Labelled(data)
+        elif hasattr(data, "to_dataset"):
+            arrays = Labelled(data.to_dataset(name=str(data.name or "values")), names_variables=bool(data.name))
+        else:
+            arrays = Unnamed(values=_numbers(data))
+        return cls(name, lambda: arrays, name)
+
+
+def _numbers(data: Any) -> np.ndarray:
+    if hasattr(data, "detach"):
+        return _from_tensor(data)
+    try:
+        values = np.ma.asarray(data)
+    except ValueError as error:
+        raise PdeherdError(f"The data are not one array: {error}") from error
+    if values.dtype.kind not in "biufc":
+        raise PdeherdError(f"Cannot read a {type(data).__name__}. Give a path, an xarray object or a numeric array.")
+    return np.where(values.mask, np.nan, values.data) if values.mask.any() else np.asarray(values.data)
+
+
+def _from_tensor(tensor: Any) -> np.ndarray:
+    return (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy(force=True)
 
 
 class Mapped:
@@ -73,7 +142,7 @@ def open_arrays(path: Path) -> Arrays:
         raise unreadable(path, error) from error
 
 
-def unreadable(path: Path, error: Exception) -> PdeherdError:
+def unreadable(path: Path | str, error: Exception) -> PdeherdError:
     return PdeherdError(f"Cannot read {path}: {error}. Restore the file, or save plain arrays again.")
 
 
@@ -82,11 +151,11 @@ def _open_version(path: Path, *version: int) -> Arrays:
     if path.is_dir():
         return _labelled(path, "zarr")
     if path.suffix.lower() in TABLE_SUFFIXES:
-        return {path.stem: _matrix(path)}
+        return Unnamed({path.stem: _matrix(path)})
     with path.open("rb") as file:
         magic = file.read(10)
     if magic.startswith(b"\x93NUMPY"):
-        return _mapped(lambda: {path.stem: np.load(path, mmap_mode="r")})
+        return _mapped(lambda: Unnamed({path.stem: np.load(path, mmap_mode="r")}))
     if h5py.is_hdf5(path):
         return _hdf5(path, from_matlab=magic.startswith(b"MATLAB"))
     if magic.startswith(b"MATLAB"):
@@ -98,7 +167,7 @@ def _open_version(path: Path, *version: int) -> Arrays:
     if magic.startswith(b"PK"):
         with zipfile.ZipFile(path) as archive:
             is_torch = any(name.endswith("data.pkl") for name in archive.namelist())
-        return _mapped(lambda: _tensors(path, mmap=True)) if is_torch else dict(np.load(path))
+        return _mapped(lambda: _tensors(path, mmap=True)) if is_torch else _named(dict(np.load(path)))
     if magic.startswith(b"\x80"):
         return _tensors(path, mmap=False)
     raise PdeherdError(f"{path} is not an HDF5, NumPy, PyTorch, MATLAB or NetCDF file. Save it as one of these.")
@@ -121,8 +190,14 @@ def _matrix(path: Path) -> np.ndarray:
         ) from error
 
 
-def _mapped(load: Callable[[], dict[str, np.ndarray]]) -> Arrays:
-    return {name: Mapped(array, lambda name=name: load()[name]) for name, array in load().items()}  # type: ignore[misc]
+def _named(arrays: Arrays) -> Arrays:
+    """NumPy and pdeherd number the arrays that were saved without names."""
+    return Unnamed(arrays) if all(name.removeprefix("arr_").isdigit() for name in arrays) else arrays
+
+
+def _mapped(load: Callable[[], Arrays]) -> Arrays:
+    arrays = load()
+    return type(arrays)({name: Mapped(array, lambda name=name: load()[name]) for name, array in arrays.items()})  # type: ignore[misc]
 
 
 def _hdf5(path: Path, from_matlab: bool) -> Arrays:
@@ -138,24 +213,25 @@ def _hdf5(path: Path, from_matlab: bool) -> Arrays:
 
 
 def _labelled(path: Path, engine: str) -> Arrays:
-    xarray, _ = extra("xarray", "xarray"), extra(engine, "xarray")
-    options: dict[str, Any] = {"consolidated": False} if engine == "zarr" else {}
-    dataset = xarray.open_dataset(path, engine=engine, cache=False, decode_times=False, **options)
-    for variable in dataset.data_vars.values():
-        if axes := axes_of_dimensions([str(name) for name in variable.dims]):
-            variable.attrs["axes"] = axes
-    return {str(name): variable for name, variable in dataset.variables.items()}
+    import xarray
+
+    options: dict[str, Any] = {"consolidated": False} if engine == "zarr" and extra("zarr", "xarray") else {}
+    opened = path.open("rb") if engine == "h5netcdf" else path  # as for HDF5, so that the file is not locked
+    stored = xarray.open_dataset(opened, engine=engine, cache=False, decode_cf=False, **options)
+    for variable in stored.data_vars.values() if engine != "zarr" else ():
+        if variable.ndim > 1 and variable.dtype.name in NETCDF_INTEGER_FILLS:
+            variable.attrs.setdefault("_FillValue", variable.dtype.type(NETCDF_INTEGER_FILLS[variable.dtype.name]))
+    with warnings.catch_warnings(action="ignore", category=xarray.SerializationWarning):  # of two fill values
+        dataset = xarray.decode_cf(stored, decode_times=False, decode_timedelta=False)
+    return Labelled(dataset, names_variables="__xarray_dataarray_variable__" not in dataset)
 
 
-def _tensors(path: Path, mmap: bool) -> dict[str, np.ndarray]:
+def _tensors(path: Path, mmap: bool) -> Arrays:
     import torch
 
     content: Any = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
     if isinstance(content, list | tuple):
         content = {str(index): item for index, item in enumerate(content)}
     named = flatten(content) if isinstance(content, Mapping) else {path.stem: content}
-    return {
-        name: (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().numpy()
-        for name, tensor in named.items()
-        if isinstance(tensor, torch.Tensor)
-    }
+    arrays = {name: _from_tensor(tensor) for name, tensor in named.items() if isinstance(tensor, torch.Tensor)}
+    return _named(arrays) if isinstance(content, Mapping) else Unnamed(arrays)

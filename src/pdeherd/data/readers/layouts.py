@@ -8,14 +8,12 @@ from typing import Any
 import h5py
 import numpy as np
 
+from pdeherd.data.labels import Axis
 from pdeherd.data.readers.containers import Arrays, whole
-from pdeherd.data.readers.reading import Field, Reading, labels_of, natural_order
+from pdeherd.data.readers.decoding import text
+from pdeherd.data.readers.reading import Field, Reading, environment_numbers, labels_of, natural_order
 
 ZEBRA_BLOCK = 10  # its files name no environments: each ten rows are one
-
-
-def text(value: str | bytes) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
 
 
 def _names(attribute: Any) -> list[str]:
@@ -51,7 +49,9 @@ def the_well(arrays: Arrays) -> list[Reading] | None:
         for dim in _names(boundary.attrs["associated_dims"])
     }
     fields.sort(key=lambda source: "t" not in source.axes)
-    return [Reading("The Well", fields, labels_of(*varying) if varying else None, periodic >= set(dims))]
+    environment, closed = labels_of(*varying) if varying else None, tuple(dim in periodic for dim in dims)
+    axes = tuple(Axis(dim, dim if dim in set("xyz") else "") for dim in dims)
+    return [Reading("The Well", fields, environment, closed, space=axes, names_fields=True)]
 
 
 def pdebench(arrays: Arrays) -> list[Reading] | None:
@@ -66,8 +66,9 @@ def pdebench(arrays: Arrays) -> list[Reading] | None:
     space = "xyz"[: len(arrays[keys[0]].shape) - 2]
     if "nu" in arrays and len(arrays["nu"].shape) == 3:  # Darcy flow
         return [Reading("PDEBench", [Field("nu", "nxy"), Field("tensor", "ntxy")], inputs=1)]
+    fields = [Field(key, f"nt{space}") for key in keys]
     # Advection, Burgers and reaction-diffusion are periodic; compressible files say so only in their names.
-    return [Reading("PDEBench", [Field(key, f"nt{space}") for key in keys], periodic=keys == ["tensor"])]
+    return [Reading("PDEBench", fields, periodic=keys == ["tensor"], names_fields=keys != ["tensor"])]
 
 
 def _per_row(arrays: Arrays, group: str, names: tuple[str, ...]) -> list[np.ndarray]:
@@ -109,11 +110,12 @@ def states(arrays: Arrays) -> list[Reading] | None:
         return None
     shape, named = arrays[keys[0]].shape, _per_row(arrays, group, ("env",))
     parameters = _per_row(arrays, group, ("mu", "c", "k", "f", "alpha", "beta", "gamma", "delta"))
-    environment = labels_of(*named) if named else _zebra_blocks(shape[0], parameters)
+    environment = environment_numbers(named[0]) if named else _zebra_blocks(shape[0], parameters)
     if environment is None:
         environment = labels_of(*parameters) if parameters else np.zeros(shape[0], int)
     axes = f"nc{'xy'[: len(shape) - 3]}t"
-    return [Reading("Zebra 2D or GEPS", [Field(keys[0], axes)], environment, periodic=group + "bc" not in arrays)]
+    fields, periodic = [Field(keys[0], axes)], group + "bc" not in arrays
+    return [Reading("Zebra 2D or GEPS", fields, environment, periodic, names_environments=bool(named))]
 
 
 LAYOUTS: list[Callable[[Arrays], list[Reading] | None]] = [the_well, pdebench, numbered_resolutions, states]

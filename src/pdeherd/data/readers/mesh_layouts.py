@@ -10,7 +10,7 @@ from pdeherd.config.settings import FileSettings
 from pdeherd.data.dataset import SERIES, Dataset, Points
 from pdeherd.data.points import grid_points, picked_fields, points_dataset
 from pdeherd.data.readers.containers import Arrays, open_arrays, whole
-from pdeherd.data.readers.layouts import text
+from pdeherd.data.readers.decoding import text
 from pdeherd.data.readers.reading import natural_order
 
 GEO_FNO_FIELDS = {5: ("density", "vx", "vy", "pressure", "mach"), 3: ("vx", "vy", "pressure")}
