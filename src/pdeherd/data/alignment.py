@@ -51,7 +51,7 @@ class Alignment:
             )
         shift = (own[0] - other[0]) / spacing
         is_shifted = np.abs((own - other) / spacing - round(shift)).max() < SAME_PLACE
-        if is_shifted and wanted.periodic[at] and not wanted.repeats_end[at]:
+        if is_shifted and wanted.grid and wanted.periodic[at] and not wanted.repeats_end[at]:
             self.shifts[at] = round(shift)
         elif not is_shifted or round(shift):
             self.differences.append(f"{here}, and from {other[0]:g} to {other[-1]:g} in {target}.")

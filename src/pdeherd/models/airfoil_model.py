@@ -32,7 +32,7 @@ class AirfoilModel(HeadModel):
         inlet = inlet_velocity(speed, angle).to(self.device)[None]
         if unknown := set(shown) - {"examples", "embedding"}:
             raise TypeError(f"unexpected arguments: {', '.join(sorted(unknown))}")
-        condition = self.context(self.checked_examples(shown.get("examples")), shown.get("embedding"))
+        condition = self.condition(self.read_examples(shown.get("examples")), shown.get("embedding"))
         return torch.tensor(section.resampled(WALL_POINTS // 2)).to(inlet), inlet, condition
 
     @torch.no_grad()
@@ -44,7 +44,7 @@ class AirfoilModel(HeadModel):
         @torch.no_grad()
         def fields(points: Any) -> Float[np.ndarray, "4 point"]:
             values, distance = self.head.around(
-                codes, torch.tensor(section.outline), self._points(points, "points"), inlet
+                codes, torch.tensor(section.outline), torch.tensor(self.intake().points(points, "points")), inlet
             )
             return values[0].T.masked_fill(distance < INSIDE, torch.nan).cpu().numpy()
 

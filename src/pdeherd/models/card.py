@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from pdeherd.config.settings import Settings, shareable
-from pdeherd.models.storage import Model, network_of
+from pdeherd.models.model import Model
 from pdeherd.runtime.hub import PLACEHOLDER
 from pdeherd.runtime.templating import render
 
@@ -15,9 +15,9 @@ def model_card(model: Model, settings: Settings, evaluation: dict[str, Any] | No
         "model_card.md",
         model=model,
         frame=model.frame,
-        parameters=sum(weight.numel() for weight in network_of(model).parameters()),
+        parameters=sum(weight.numel() for weight in model.network.parameters()),
         settings=settings,
-        any_grid=getattr(model, "takes_any_grid", False),
+        any_grid=model.takes_any_grid,
         data=[data.name if data.equation else "its author's own data" for data in settings.datasets],
         example_frames=getattr(getattr(model, "attachment", None), "frames", model.window),
         recipe=yaml.safe_dump(shareable(settings), sort_keys=False, default_flow_style=None),

@@ -1,6 +1,6 @@
 """The result of a forecast."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,31 +8,80 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Float
 
+from pdeherd.data.alignment import Alignment
+from pdeherd.data.dataset import Points, Times
+from pdeherd.data.labels import Axis, Labels
 from pdeherd.runtime.errors import PdeherdError
 
 if TYPE_CHECKING:
+    import xarray
     from matplotlib.figure import Figure
 
 Frames = Float[np.ndarray, "time channel *space"]
+KEPT_ATTRIBUTES = ("units", "calendar", "long_name", "standard_name", "axis", "positive", "time_origin")
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Sampled continuations of a history, in the data's own units. The history is not repeated in them."""
+    """Sampled continuations of a history, in the data's own units and order. Masked points are NaN."""
 
     samples: Float[np.ndarray, "sample step channel *space"] = field(repr=False)
-    history: Frames = field(repr=False)
+    history: Frames = field(repr=False)  # it is not repeated in the samples
     fields: tuple[str, ...]
-    points: Float[np.ndarray, "point axis"] | None = field(default=None, repr=False)  # without them, a grid
+    points: Points | None = field(default=None, repr=False)  # without them, a grid
+    labels: Labels = field(default_factory=Labels, repr=False)
+    times: Times | None = field(default=None, repr=False)  # of the steps, in the units of `labels.time`
+    warnings: list[str] = field(default_factory=list)  # a sentence for each way in which the request is unfamiliar
 
     @cached_property
     def mean(self) -> Frames:
-        return self.samples.mean(0, dtype=np.float64).astype(np.float32)
+        return self.samples.mean(0, dtype=np.float64).astype(self.samples.dtype)
 
     @cached_property
     def std(self) -> Frames:
         """Zero for a single sample."""
-        return self.samples.std(0, dtype=np.float64, ddof=min(1, len(self.samples) - 1)).astype(np.float32)
+        return self.samples.std(0, dtype=np.float64, ddof=min(1, len(self.samples) - 1)).astype(self.samples.dtype)
+
+    def as_given(self, alignment: Alignment) -> "Forecast":
+        """With fields and axes in the order that the history had before it was aligned to the model."""
+        is_whole = len(alignment.channels) == len(self.fields)
+        order = np.argsort(alignment.channels) if is_whole else np.arange(len(self.fields))
+        in_order = slice(None) if (np.diff(order) > 0).all() else order  # a slice copies nothing
+        samples, history = self.samples[:, :, in_order], self.history[:, in_order]
+        if self.points is None:
+            samples, history = alignment.undo_space(samples), alignment.undo_space(history)
+        return replace(self, samples=samples, history=history, fields=tuple(self.fields[at] for at in order))
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """Each field and its standard deviation, as `NAME_std`, with the history's dimensions and coordinates."""
+        import xarray
+
+        time = self.labels.time or Axis("time")
+        if self.times is None:
+            coordinates: dict[str, Any] = {"step": (time.name, np.arange(1, len(self.mean) + 1))}
+        else:
+            coordinates = {time.name: (time.name, self.times, _kept(time.attributes))}
+        if self.points is None:
+            axes = self.labels.space or [Axis(letter) for letter in "xyz"[: self.mean.ndim - 2]]
+            known = [axis for axis in axes if axis.coordinates]
+            coordinates |= {
+                axis.name: (axis.name, np.array(axis.coordinates), _kept(axis.attributes)) for axis in known
+            }
+        else:
+            axes, count = [Axis("point")], self.points.shape[1]
+            names = "xyz"[:count] if count <= 3 else [f"x{at}" for at in range(count)]
+            coordinates |= {
+                f"{name}_point" if name in self.fields else name: ("point", line)
+                for name, line in zip(names, self.points.T, strict=True)
+            }
+        dimensions, variables = (time.name, *(axis.name for axis in axes)), {}
+        for channel, name in enumerate(self.fields):
+            attributes = _kept(self.labels.attributes.get(name, {}))
+            units = {key: text for key, text in attributes.items() if key == "units"}
+            variables[name] = dimensions, self.mean[:, channel], attributes
+            variables[f"{name}_std"] = dimensions, self.std[:, channel], units
+        notes = {"warnings": "\n".join(self.warnings)} if self.warnings else {}
+        return xarray.decode_cf(xarray.Dataset(variables, coordinates, notes), decode_timedelta=False)
 
     def plot(self, path: str | Path | None = None, truth: Any = None, channel: int = 0) -> "Figure":
         """Draw the forecast and its error bars, beside `truth` if given, and save the picture to `path` if given."""
@@ -44,3 +93,14 @@ class Forecast:
         if truth is not None and np.shape(truth) != self.mean.shape:
             raise PdeherdError(f"truth has shape {np.shape(truth)}, but the forecast has {self.mean.shape}.")
         return saved(forecast_figure(self, None if truth is None else np.asarray(truth), channel), path)
+
+    def animate(self, path: str | Path) -> None:
+        """Write the steps as the frames of a GIF."""
+        from pdeherd.models.plots import animation
+
+        animation(self, path)
+
+
+def _kept(attributes: dict[str, str]) -> dict[str, str]:
+    """The others may point to variables that a forecast lacks, or say how the file was packed."""
+    return {name: text for name, text in attributes.items() if name in KEPT_ATTRIBUTES}

@@ -1,25 +1,35 @@
 """A trained head, as users call it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import nn
 
+from pdeherd.data.dataset import Trajectory
 from pdeherd.data.shown import Shown
-from pdeherd.models.case_model import CaseModel, Paths, Queries
-from pdeherd.models.checks import as_numbers
+from pdeherd.models.backbone_model import describe_backbone
+from pdeherd.models.bounds import Paths
 from pdeherd.models.forecast import Forecast
 from pdeherd.models.heads.attachment import Attachment, example_tokens
 from pdeherd.models.heads.head import Condition, Head, Request
+from pdeherd.models.inputs import as_numbers
+from pdeherd.models.model import Model
+from pdeherd.models.point_model import tokenizer_pictures
+from pdeherd.models.problem import Problem, Prompt, observed
 from pdeherd.runtime.acceleration import product_dtype
 from pdeherd.runtime.choices import Precision
 from pdeherd.runtime.errors import PdeherdError
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-class HeadModel(CaseModel):
+
+class HeadModel(Model):
     def __init__(self, head: Head, attachment: Attachment | None, precision: Precision = "auto") -> None:
         self.head, self.attachment = head, attachment
         self.network = nn.ModuleDict({"head": head} | ({"attachment": attachment} if attachment else {})).eval()
@@ -28,23 +38,50 @@ class HeadModel(CaseModel):
         self.device = next(head.parameters()).device
         self.dtype = product_dtype(precision, self.device)
 
+    def describe(self, folder: Path) -> dict[str, Any]:
+        blueprint, attachment = self.head.blueprint, self.attachment
+        return {
+            "head": blueprint.settings.model_dump(),
+            "frame": asdict(blueprint.frame),
+            "shape": blueprint.shape.model_dump(),
+            "tokenizer": self.head.tokenizer.describe() if blueprint.settings.has_tokenizer else None,
+            "attachment": attachment
+            and describe_backbone(attachment.backbone)
+            | {"tokenizer": attachment.tokenizer.describe(), "frames": attachment.frames},
+        }
+
+    def pictures(self, trajectory: Trajectory) -> dict[str, "Figure"]:
+        return tokenizer_pictures(getattr(self.head, "tokenizer", None), trajectory)
+
+    def check(self, problem: Problem) -> None:
+        if not self.attachment:
+            super().check(problem)
+
     def embed(self, examples: Any, points: Any = None) -> Float[np.ndarray, " width"]:
         """What the backbone makes of a system's examples. As `embedding=`, it spares reading them again."""
         if not self.attachment:
             raise PdeherdError("This head was trained without backbone=, and reads no examples.")
-        return self.context(self.checked_examples(examples, points), None)[0].cpu().numpy()
+        return self.condition(self.read_examples(examples, points), None)[0].cpu().numpy()
+
+    def read_examples(self, examples: Any, points: Any = None) -> list[Shown]:
+        read = self.intake().examples(examples, points)
+        return [observed(example, self.frame.units, bool(self.frame.axes)) for example in read]
 
     @torch.no_grad()
-    def context(self, examples: list[Shown], embedding: Any) -> Condition:
+    def condition(self, examples: list[Shown], embedding: Any) -> Condition:
+        if len(examples) > self.most_examples:
+            raise PdeherdError(
+                f"{len(examples)} examples were given, but this model reads {self.most_examples}. "
+                "Give fewer, or train it with backbone= and a larger finetune.examples."
+            )
         if not self.attachment:
-            super().context(examples, embedding)
             return torch.ones(1, 1, device=self.device)
         if bool(examples) == (embedding is not None):
             raise PdeherdError("This model needs to be shown the system. Give either examples or their embedding.")
         if embedding is not None:
             if (given := as_numbers(embedding, "embedding")).shape != (width := self.head.blueprint.condition,):
                 raise PdeherdError(f"embedding has shape {list(given.shape)}, but this model's have [{width}].")
-            return given[None].to(self.device)
+            return torch.tensor(given[None], dtype=torch.float32, device=self.device)
         frames = self.attachment.frames
         if min(len(example.values) for example in examples) < frames:
             raise PdeherdError(f"This model reads the first {frames} frames of each example. Give that many.")
@@ -52,11 +89,11 @@ class HeadModel(CaseModel):
         tokens = torch.stack([read[index % len(read)][1] for index in range(self.most_examples)])
         return self.attachment(tokens[None], read[0][0], self.dtype)
 
-    def paths(
-        self, history: Shown, context: Any, queries: Queries, steps: int, temperatures: Sequence[float], seed: int
-    ) -> Paths:
-        generator = torch.Generator().manual_seed(int(seed))
-        return self.head.paths(Request(history, queries, steps, context, temperatures, generator))
+    def paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
+        for prompt in prompts:
+            condition, generator = self.condition(prompt.examples, prompt.embedding), torch.Generator()
+            generator.manual_seed(int(prompt.seed))
+            yield self.head.paths(Request(prompt.history, prompt.queries, steps, condition, temperatures, generator))
 
 
 class SeriesModel(HeadModel):
@@ -65,11 +102,10 @@ class SeriesModel(HeadModel):
 
         Queries after the last observation make it a forecast.
         """
-        when, series = self._points(times, "times"), as_numbers(values, "values", gaps=True)
+        when, series = as_numbers(times, "times"), as_numbers(values, "values", gaps=True)
         if series.ndim not in (1, 2) or len(series) != len(when):
             raise PdeherdError(
                 f"values has shape {list(series.shape)}, but must have a row for each of {len(when)} times."
             )
-        series = series.reshape(len(when), -1)
-        is_known, asked = ~series.isnan().any(1), when if queries is None else queries
-        return self.forecast(series[is_known].T[None], samples=samples, points=when[is_known], queries=asked, **context)
+        history, asked = series.reshape(len(when), -1).T[None], when if queries is None else queries
+        return self.forecast(history, samples=samples, points=when, queries=asked, **context)

@@ -12,7 +12,6 @@ from pdeherd.evaluation.token_loss import token_frequency_loss
 from pdeherd.models import storage
 from pdeherd.models.backbone.continuation import Continuation
 from pdeherd.models.backbone.pretraining import Pretraining, Start
-from pdeherd.models.forecaster import Sampling
 from pdeherd.pipeline.remote import origin_of
 from pdeherd.pipeline.run import Run
 from pdeherd.pipeline.run_folder import stored_inputs
@@ -87,7 +86,7 @@ class BackboneRun(Run):
         backbone, tokenizer = pretraining.trained(weights).to(device), load_tokenizer(self.tokenizer_folder).to(device)
         # Not compiled: an evaluation has many shapes, each used briefly.
         continuation = Continuation(backbone, pretraining.window, pretraining.most_examples, precision, compile=False)
-        return storage.in_context(tokenizer, continuation, Sampling(), sorted(self.axes))
+        return storage.backbone_model(tokenizer, continuation, sorted(self.axes))
 
     def calibrate_and_measure(self, model: storage.Model) -> Report:
         trials = measuring.calibrate(model, self.settings, self.splits, self.world)

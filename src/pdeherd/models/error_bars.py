@@ -1,0 +1,60 @@
+"""From a network's sampled paths to an ensemble whose spread matches the error."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+Deviations = Float[Tensor, "sample step channel point"]
+ByStep = Float[Tensor, "step channel"]
+SLOWEST_GROWTH, FASTEST_GROWTH = 0.5, 1.0  # powers of the step: errors that add at random, and errors that add up
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Chosen on validation data, in the model's units. A foundation model has one column for all channels."""
+
+    temperature: float = 1.0
+    centred: bool = True  # whether the ensemble is moved so that its mean is the central forecast
+    spread: Sequence[Sequence[float]] = ((1.0,),)  # by step and channel: the error over the network's own spread
+    extent: Sequence[float] = (0.0,)  # of each channel, from its least value to its greatest
+    surprise: float = 1.0  # the self-test's error over the spread, which few familiar systems exceed
+
+
+def at_steps(table: ByStep, steps: int) -> ByStep:
+    """The last row stands for the steps after it."""
+    return table[torch.arange(steps).clamp(max=len(table) - 1)]
+
+
+def extrapolated(errors: ByStep, steps: int, ceiling: Float[Tensor, " channel"]) -> ByStep:
+    """Past its last step an error goes on growing as it did, until the forecast could be anything in the range."""
+    known = len(errors)
+    half = (known + 1) // 2
+    power = ((errors[-1] / errors[half - 1]).log() / np.log(max(known, 2) / half)).nan_to_num(0)
+    growth = (torch.arange(1, steps + 1)[:, None] / known).clamp(min=1) ** power.clamp(SLOWEST_GROWTH, FASTEST_GROWTH)
+    kept = at_steps(errors, steps)
+    return (kept * growth).minimum((2 * kept).maximum(ceiling))
+
+
+def gaussian_levels(samples: int) -> Deviations:
+    """Quantiles of mean zero and deviation one, which stand in for the draws of a deterministic network."""
+    levels = torch.special.ndtri((torch.arange(samples) + 0.5) / samples)
+    return (levels / levels.std() if samples > 1 else levels).view(-1, 1, 1, 1)
+
+
+def spread_of(deviations: Deviations) -> ByStep:
+    """The root mean square of the ensemble's standard deviation. Masked points are NaN."""
+    return (deviations.double().square().sum(0).nanmean(-1) / max(1, len(deviations) - 1)).sqrt().nan_to_num().float()
+
+
+def widened(deviations: Deviations, wanted: ByStep) -> Deviations:
+    """Where the spread is below `wanted`, the missing variance is added evenly, since its place is not known."""
+    missing = (wanted.double().square() - spread_of(deviations).double().square()).clamp(min=0)[..., None]
+    if not missing.any():
+        return deviations
+    variance = deviations.double().var(0)
+    directions = torch.where(variance > 0, deviations / variance.sqrt(), gaussian_levels(len(deviations)))
+    return torch.where(missing > 0, directions * (variance + missing).sqrt(), deviations).float()

@@ -1,0 +1,289 @@
+"""The one interface of every model: backbones and heads, on grids and on points."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from pdeherd.data.alignment import aligned
+from pdeherd.data.clock import later_times
+from pdeherd.data.dataset import Dataset, Trajectory, component_names
+from pdeherd.data.frame_format import FrameFormat
+from pdeherd.data.units import Units
+from pdeherd.models import self_test as testing
+from pdeherd.models.bounds import Bounds, Paths, Runaway
+from pdeherd.models.error_bars import Calibration, at_steps, extrapolated, gaussian_levels, spread_of, widened
+from pdeherd.models.forecast import Forecast
+from pdeherd.models.inputs import as_numbers, is_source
+from pdeherd.models.posing import Intake
+from pdeherd.models.problem import Problem, Prompt
+from pdeherd.runtime.errors import PdeherdError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LARGEST_RESULT = 1 << 31  # numbers in the samples of one forecast
+
+
+class Model(ABC):
+    """A subclass gives its network's paths. Input, units, masks, bounds and error bars are handled here."""
+
+    frame: FrameFormat
+    network: nn.Module  # all that is stored in model.safetensors
+    window: int
+    most_examples: int
+    needs_examples = False
+    can_generate = False
+    is_stochastic = True
+    any_axes: tuple[int, ...] = ()  # the numbers of space axes that a foundation model has seen
+    temperatures: tuple[float, ...] = ()  # for calibration to try. Without any, a temperature only scales the spread
+    calibration = Calibration()
+    folder: Path | None = None  # where it was loaded from
+
+    @abstractmethod
+    def paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
+        """For each of these prompts, which have equal shapes, one path at each temperature. Zero gives the central one."""
+
+    @abstractmethod
+    def describe(self, folder: Path) -> dict[str, Any]:
+        """What `load` needs to build the network again. Any other files that it needs are written to the folder."""
+
+    def unresolved(self, prompt: Prompt) -> Float[Tensor, " channel"] | None:
+        """The root mean square of what the model cannot represent of the history's last frame."""
+        return None
+
+    def pictures(self, trajectory: Trajectory) -> dict[str, "Figure"]:
+        """Whatever this kind of model has to add to a report."""
+        return {}
+
+    def check(self, problem: Problem) -> None:
+        if problem.embedding is not None:
+            raise PdeherdError("This model reads its examples anew for each forecast, and takes no embedding.")
+
+    @property
+    def takes_any_grid(self) -> bool:
+        return bool(self.any_axes)
+
+    def intake(self) -> Intake:
+        return Intake(self.frame, self.most_examples, self.window, self.any_axes)
+
+    def conform(self, dataset: Dataset) -> Dataset:
+        """The dataset with its fields and axes in the model's order, if the model can take it."""
+        intake, given = self.intake(), FrameFormat.of(dataset)
+        if self.takes_any_grid:
+            intake.frame = intake.frame_for(given, dataset.name)
+        intake.alignment(given, dataset.name)
+        if dataset.masked and not (intake.frame.masked or self.frame.axes):
+            raise PdeherdError(f"{dataset.name} has NaN, and the model was trained without masks. Train on such data.")
+        return aligned(dataset, intake.frame)
+
+    def samples_for_mean(self, samples: int) -> int:
+        """How many of `samples` it takes to get their mean."""
+        return 1 if self.calibration.centred else samples
+
+    def forecast(
+        self,
+        history: Any,
+        examples: Any = None,
+        steps: int | None = None,
+        samples: int = 16,
+        seed: int = 0,
+        temperature: float | None = None,
+        *,
+        points: Any = None,
+        queries: Any = None,
+        embedding: Any = None,
+        key: str | None = None,
+        self_test: bool = True,
+    ) -> Forecast:
+        """Predict the `steps` frames after `history`, by default to the end of the training window.
+
+        The history, and each example (another trajectory of the same physics), may be a path, an xarray object, a
+        dataset or an array of [time, channel, *space], in the data's own units. docs/python.md has the rest.
+        """
+        intake = self.intake()
+        given, known, alignment, shown = intake.read(history, examples, points, key)
+        problem = Problem(known, shown, seed, intake.points(queries, "queries"), embedding)
+        steps = self._default_steps(problem) if steps is None else steps
+        frame_numbers = (
+            known.values[0].size if problem.queries is None else len(intake.frame.fields) * len(problem.queries)
+        )
+        check_request(steps, samples, seed, temperature, frame_numbers)
+        if self._is_single and steps > 1:
+            raise PdeherdError(f"This model gives one solution, and not {steps} steps. Leave out steps.")
+        (result,) = self.forecast_all([problem], steps, samples, temperature, self_test)
+        if isinstance(result, Runaway):
+            raise result
+        is_own_grid = not given.labels.space and given.values.shape[2:] == self.frame.grid and not self.takes_any_grid
+        labels = (
+            replace(self.frame.labels, time=given.labels.time or self.frame.labels.time)
+            if is_own_grid
+            else given.labels
+        )
+        result = replace(result, labels=labels, warnings=[*intake.warnings, *result.warnings]).as_given(alignment)
+        is_renamed = given.labels.names_fields and len(given.fields) == len(result.fields) and not self.frame.inputs
+        return replace(result, fields=given.fields) if is_renamed else result
+
+    def predict(self, inputs: Any, examples: Any = None, samples: int = 16, seed: int = 0, **where: Any) -> Forecast:
+        """Solve a steady case from its given fields, [channel, *space]. The result has one step."""
+        if not self.frame.inputs:
+            raise PdeherdError("This model forecasts trajectories. Call forecast().")
+        history = inputs if is_source(inputs) else as_numbers(inputs, "inputs", gaps=True)[None]
+        return self.forecast(history, examples, 1, samples, seed, **where)
+
+    def generate(
+        self,
+        examples: Any = None,
+        steps: int | None = None,
+        samples: int = 16,
+        seed: int = 0,
+        temperature: float | None = None,
+        *,
+        key: str | None = None,
+    ) -> Float[np.ndarray, "sample time channel *space"]:
+        """New trajectories, start included: of the examples' physics, or of any that the model knows."""
+        if not self.can_generate:
+            raise PdeherdError("This model continues a first frame and cannot invent one. Use a zebra recipe.")
+        steps, nothing = self.window if steps is None else steps, Trajectory(np.zeros((0, *self.frame.shape)))
+        check_request(steps, samples, seed, temperature, math.prod(self.frame.shape))
+        problem = Problem(nothing, self.intake().examples(examples, key=key), seed)
+        return self.generate_all([problem], steps, samples, temperature)[0]
+
+    @torch.no_grad()
+    def generate_all(
+        self, problems: Sequence[Problem], steps: int, samples: int, temperature: float | None = None
+    ) -> Float[np.ndarray, "case sample time channel *space"]:
+        """From the problems' examples alone."""
+        empty = [replace(problem, history=problem.history.during(slice(0))) for problem in problems]
+        prompts = [self._prompt(problem, self.frame.units) for problem in empty]
+        paths = torch.stack(list(self.paths(prompts, steps, [1.0 if temperature is None else temperature] * samples)))
+        return self.frame.units.restore(paths.unflatten(-1, self.frame.grid).numpy(), 3)
+
+    @torch.no_grad()
+    def forecast_all(
+        self,
+        problems: Sequence[Problem],
+        steps: int,
+        samples: int,
+        temperature: float | None = None,
+        self_test: bool = True,
+    ) -> list[Forecast | Runaway]:
+        """Many forecasts at once. Each depends on its own problem and seed alone."""
+        units = [self._units(problem) for problem in problems]
+        prompts = [self._prompt(problem, own) for problem, own in zip(problems, units, strict=True)]
+        temperatures = self._temperatures(samples, temperature)
+        is_tested = self_test and samples > 1 and temperature != 0 and not self._is_single
+        trials = testing.run_trials(self, problems) if is_tested else [None] * len(problems)
+        drawn = (
+            paths
+            for _, alike in groupby(prompts, lambda prompt: prompt.shapes)
+            for paths in self.paths(list(alike), steps, temperatures)
+        )
+        results: list[Forecast | Runaway] = []
+        for problem, prompt, own, trial, paths in zip(problems, prompts, units, trials, drawn, strict=True):
+            try:
+                ensemble, warnings = self._ensemble(problem, prompt, paths.float().cpu(), samples, temperature)
+            except Runaway as failure:
+                results.append(failure)
+                continue
+            if is_tested:
+                ensemble, found = testing.widened_by(self, trial, own, prompt, ensemble)
+                warnings += found
+            results.append(self._result(problem, own, ensemble, [*self._unfamiliar_step(problem), *warnings]))
+        return results
+
+    @property
+    def _is_single(self) -> bool:
+        return bool(self.frame.inputs) or self.window == 1
+
+    def _default_steps(self, problem: Problem) -> int:
+        """A foundation model goes as far as its examples do."""
+        lengths = [len(example.values) for example in problem.examples if self.takes_any_grid]
+        return max(1, min(lengths, default=self.window) - len(problem.history.values)) if not self._is_single else 1
+
+    def _units(self, problem: Problem) -> Units:
+        return Units.of(problem.known_values()) if self.takes_any_grid else self.frame.units
+
+    def _prompt(self, problem: Problem, units: Units) -> Prompt:
+        self.check(problem)
+        if inputs := self.frame.inputs:  # any solution that the case has is left out
+            values = problem.history.values[:, :inputs]
+            blank = units.restore(np.zeros((1, len(self.frame.fields) - inputs, *values.shape[2:]), np.float32))
+            problem = replace(problem, history=replace(problem.history, values=np.concatenate([values[:1], blank], 1)))
+        return Prompt.of(problem, units, bool(self.frame.axes))
+
+    def _temperatures(self, samples: int, temperature: float | None) -> list[float]:
+        heat = self.calibration.temperature if temperature is None or not self.temperatures else temperature
+        if not self.calibration.centred:
+            return [heat] * samples
+        return [0.0] + [heat] * (samples if self.is_stochastic and samples > 1 else 0)
+
+    def _unfamiliar_step(self, problem: Problem) -> list[str]:
+        ratios = (each.labels.step_ratio(self.frame.labels) for each in (problem.history, *problem.examples))
+        if self.takes_any_grid or not (ratio := next(filter(None, ratios), None)):
+            return []
+        difference = f"The time step is {ratio:.3g} times that of the training data."
+        if not problem.examples:
+            raise PdeherdError(f"{difference} Give frames at the trained step, or train on this one.")
+        return [difference]
+
+    def _ensemble(
+        self, problem: Problem, prompt: Prompt, paths: Paths, samples: int, temperature: float | None
+    ) -> tuple[Paths, list[str]]:
+        """The mean, and then the samples' deviations from it. Masked points are NaN."""
+        calibration, steps, sought = self.calibration, paths.shape[1], slice(self.frame.inputs, None)
+        known = torch.cat([each.values.transpose(0, 1).flatten(1) for each in (prompt.history, *prompt.examples)], 1)
+        extent = torch.full((1,), torch.inf) if self._is_single else torch.tensor(calibration.extent).float()
+        bounds, is_masked = Bounds.of(known[sought], extent), torch.zeros(paths.shape[2:], dtype=torch.bool)
+        if problem.queries is None:
+            given = np.isnan(problem.history.values[:, : self.frame.inputs or None]).all(0).reshape(-1, paths.shape[-1])
+            is_masked = torch.from_numpy(given.any(0, keepdims=True) if self.frame.inputs else given)
+        paths = torch.where(is_masked, bounds.middle, paths)
+        paths, warnings = bounds.held(paths, 1 if calibration.centred else samples)
+        drawn = paths[1:] if calibration.centred else paths
+        mean = paths[:1] if calibration.centred else paths.mean(0, keepdim=True)
+        deviations = drawn - drawn.mean(0) if len(drawn) else gaussian_levels(samples).expand(-1, *paths.shape[1:])
+        table = torch.tensor(calibration.spread).float()
+        deviations = deviations * at_steps(table, steps)[..., None]
+        if not self.temperatures and samples > 1:
+            if steps > len(table):
+                wanted = extrapolated(spread_of(deviations[:, : len(table)]), steps, bounds.width[:, 0] / 2)
+                deviations = widened(deviations, wanted)
+            deviations = deviations * (1.0 if temperature is None else temperature)
+        return torch.cat([mean, deviations]).masked_fill(is_masked, torch.nan), warnings
+
+    def _result(self, problem: Problem, units: Units, ensemble: Paths, warnings: list[str]) -> Forecast:
+        history, inputs = problem.history, self.frame.inputs
+        points = history.points if problem.queries is None else problem.queries
+        samples = ensemble[1:].add_(ensemble[0])
+        samples = samples.unflatten(-1, history.values.shape[2:]) if points is None else samples
+        values = units.restore(samples.numpy(), 2).astype(history.values.dtype if units else np.float32, copy=False)
+        fields = self.frame.fields[inputs:]
+        if self.takes_any_grid:
+            is_named = history.labels.names_fields
+            fields = history.fields if is_named else tuple(component_names("u", history.values.shape[1]))
+        others = [*(example.labels for example in problem.examples), *[self.frame.labels] * (not self.takes_any_grid)]
+        times = None if self._is_single else later_times(history, others, values.shape[1])
+        past = np.zeros((1, len(fields), *history.values.shape[2:])) if inputs else history.values
+        return Forecast(values, past, fields, points, history.labels, times, warnings)
+
+
+def check_request(steps: int, samples: int, seed: int, temperature: float | None, frame_numbers: int) -> None:
+    for name, value, least in (("steps", steps, 1), ("samples", samples, 1), ("seed", seed, 0)):
+        if not isinstance(value, int | np.integer) or value < least:
+            raise PdeherdError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if temperature is not None and not 0 <= temperature < np.inf:
+        raise PdeherdError(f"temperature must be zero or more, not {temperature}.")
+    if (numbers := int(steps) * int(samples) * frame_numbers) > LARGEST_RESULT:
+        raise PdeherdError(
+            f"{samples} samples of {steps} steps are {numbers:,} numbers, and the limit is {LARGEST_RESULT:,}. "
+            "Ask for fewer, or forecast in parts."
+        )

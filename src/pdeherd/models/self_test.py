@@ -1,0 +1,149 @@
+"""A model's test of itself on what it is shown, whose result widens the error bars of an unfamiliar forecast."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pdeherd.data.dataset import Trajectory
+from pdeherd.data.units import Units
+from pdeherd.models.bounds import Paths, Runaway
+from pdeherd.models.error_bars import ByStep, extrapolated, spread_of, widened
+from pdeherd.models.forecast import Forecast
+from pdeherd.models.problem import Problem, Prompt
+
+if TYPE_CHECKING:
+    from pdeherd.models.model import Model
+
+TRIAL_SAMPLES = 8
+SHORTEST_HISTORY = 3  # that can be tested on itself: two frames show the motion, and a third checks it
+NOTICEABLE = 1e-3  # of a field's variation; smaller errors widen the bars without a warning
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A forecast whose truth is known. Errors are root mean squares, in the user's units."""
+
+    subject: str
+    error: Float[np.ndarray, "step channel"]
+    spread: Float[np.ndarray, "step channel"]
+    variation: Float[np.ndarray, " channel"]
+
+    @property
+    def surprise(self) -> float:
+        """The error over the spread, in the field where it is largest."""
+        error, spread = (np.linalg.norm(part / self.variation, axis=0) for part in (self.error, self.spread))
+        return float((error / (spread + 1e-6)).max())
+
+
+def _forecasts(model: "Model", asked: Sequence[tuple[Problem, int]], samples: int) -> list[Forecast | Runaway]:
+    """Each problem for its own number of steps."""
+    return [
+        result
+        for steps, alike in groupby(asked, lambda pair: pair[1])
+        for result in model.forecast_all([problem for problem, _ in alike], steps, samples, self_test=False)
+    ]
+
+
+def _own_trajectories(model: "Model", problems: Sequence[Problem]) -> list[Trajectory | None]:
+    """Each history with its forecast, as long as the example, so that the two can change places."""
+    lengths = [min(len(problem.examples[0].values), model.window) for problem in problems]
+    asked = [
+        (replace(each, queries=None), max(1, end - len(each.history.values)))
+        for each, end in zip(problems, lengths, strict=True)
+    ]
+    return [
+        replace(problem.history, values=np.concatenate([problem.history.values, result.mean])[:length], times=None)
+        if isinstance(result, Forecast)
+        else None
+        for problem, length, result in zip(problems, lengths, _forecasts(model, asked, 1), strict=True)
+    ]
+
+
+def run_trials(model: "Model", problems: Sequence[Problem]) -> list[Trial | None]:
+    """The last example is forecast from the others. A lone one would be copied if it were its own example, so it is
+    forecast from the model's forecast. Without examples, the history's last frames are forecast from its earlier ones.
+    """
+    lone = [at for at, problem in enumerate(problems) if len(problem.examples) == 1]
+    own = dict(zip(lone, _own_trajectories(model, [problems[at] for at in lone]), strict=True))
+    posed: dict[int, tuple[Problem, Trajectory]] = {}
+    for at, problem in enumerate(problems):
+        known = len(problem.history.values)
+        if problem.examples:
+            subject = problem.examples[-1].during(slice(model.window))
+            examples = problem.examples[:-1] or [each for each in [own[at]] if each]
+            known = min(known, len(subject.values) // 2)
+        else:
+            subject, examples = problem.history.during(slice(-model.window, None)), []
+            known = (len(subject.values) + 1) // 2 * (known >= SHORTEST_HISTORY)
+        if known and bool(examples) == bool(problem.examples):
+            trial = replace(problem, history=subject.during(slice(known)), examples=examples, queries=None)
+            posed[at] = trial, subject.during(slice(known, None))
+    results = _forecasts(model, [(trial, len(truth.values)) for trial, truth in posed.values()], TRIAL_SAMPLES)
+    trials = {at: _scored(*pair, result) for (at, pair), result in zip(posed.items(), results, strict=True)}
+    return [trials.get(at) for at in range(len(problems))]
+
+
+def _scored(problem: Problem, truth: Trajectory, result: Forecast | Runaway) -> Trial:
+    whole = np.concatenate([problem.history.values, truth.values]).astype(np.float64)
+    whole = whole.reshape(*whole.shape[:2], -1)
+    size = np.nanmax(np.abs(whole), (0, 2), initial=1e-300)[:, None]  # the square of a tiny unit would be zero
+    variation = np.maximum(np.nanstd(whole / size, (0, 2)), 1e-7) * size[:, 0]
+
+    def by_step(values: np.ndarray) -> Float[np.ndarray, "step channel"]:
+        squares = np.ma.masked_invalid(np.square(values.reshape(*values.shape[:2], -1) / size))
+        return np.sqrt(squares.mean(-1).filled(0)) * size[:, 0]
+
+    subject = "its example" if problem.examples else "the last frames of the history"
+    if isinstance(result, Runaway):
+        error = np.broadcast_to(2 * variation, truth.values.shape[:2])
+        return Trial(subject, error, 0 * error, variation)
+    return Trial(subject, by_step(result.mean - truth.values), by_step(result.std), variation)
+
+
+def widened_by(
+    model: "Model", trial: Trial | None, units: Units, prompt: Prompt, ensemble: Paths
+) -> tuple[Paths, list[str]]:
+    """`ensemble` is the mean, and then the deviations from it."""
+    mean, deviations, warnings = ensemble[:1], ensemble[1:], []
+    frames = torch.cat(
+        [
+            prompt.history.values[-model.window :].flatten(2).transpose(0, 1).flatten(1),
+            mean[0, : model.window].transpose(0, 1).flatten(1),
+        ],
+        1,
+    )
+    variation = _deviation(frames)
+    wanted = spread = spread_of(deviations)
+    if trial and (excess := trial.surprise / model.calibration.surprise) > 1:
+        relative = torch.from_numpy(trial.error / trial.variation).float()
+        wanted = wanted.maximum(_wanted(relative, len(spread), variation, excess))
+        if excess > 2 and relative.max() > NOTICEABLE:
+            warnings.append(
+                f"Tested on {trial.subject}, the model errs by {relative.square().mean(0).sqrt().max():.2g} of a "
+                f"field's variation, which is {trial.surprise:.2g} times its own error bars. The physics, the time step "
+                "or the noise are unlike its training data, and the error bars have been widened."
+            )
+    if (lost := model.unresolved(prompt)) is not None:
+        wanted = wanted.maximum(lost)
+        if (lost > (3 * spread[0]).maximum(10 * NOTICEABLE * variation)).any():
+            warnings.append(
+                f"The model cannot represent {(lost / variation).nan_to_num(0, 0).max():.0%} of the history's "
+                "variation, such as fine detail or noise. The error bars include it."
+            )
+    return torch.cat([mean, widened(deviations, wanted)]), warnings
+
+
+def _deviation(values: Float[Tensor, "channel value"]) -> Float[Tensor, " channel"]:
+    values = values.double()
+    return (values - values.nanmean(1, keepdim=True)).square().nanmean(1).sqrt().nan_to_num().float()
+
+
+def _wanted(relative: ByStep, steps: int, variation: Float[Tensor, " channel"], excess: float) -> ByStep:
+    """An error that barely exceeds the usual ones is mostly chance, and counts for little."""
+    return extrapolated(relative, steps, torch.tensor(1.5)) * variation * min(1.0, excess - 1)
