@@ -50,7 +50,7 @@ class Model(ABC):
 
     @abstractmethod
     def paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
-        """For each of these prompts, which have equal shapes, one path at each temperature. Zero gives the central one."""
+        """For each of these prompts of equal shapes, one path at each temperature. Zero gives the central path."""
 
     @abstractmethod
     def describe(self, folder: Path) -> dict[str, Any]:

@@ -126,8 +126,8 @@ def widened_by(
         if excess > 2 and relative.max() > NOTICEABLE:
             warnings.append(
                 f"Tested on {trial.subject}, the model errs by {relative.square().mean(0).sqrt().max():.2g} of a "
-                f"field's variation, which is {trial.surprise:.2g} times its own error bars. The physics, the time step "
-                "or the noise are unlike its training data, and the error bars have been widened."
+                f"field's variation, which is {trial.surprise:.2g} times its own error bars. The physics, the time "
+                "step or the noise are unlike its training data, and the error bars have been widened."
             )
     if (lost := model.unresolved(prompt)) is not None:
         wanted = wanted.maximum(lost)
