@@ -34,9 +34,8 @@ def evaluate(overrides: dict[str, str]) -> None:
     with launched() as world:
         target = world.on_first_rank(lambda: _target(output, run))
         model = load(folder, device=world.device, precision=settings.train.precision, compile=False)
-        report = measure(
-            model, settings, [Splits(data, world, settings.on_points) for data in settings.datasets], world
-        )
+        sources = [Splits(data, world, settings.on_points) for data in settings.datasets]
+        report = measure(model, settings, sources, [Splits(data, world) for data in settings.mixture.held_out], world)
         title = f"{settings.recipe} on {report.figures['data']}"
         world.on_first_rank(lambda: report.write(target, title, shareable(settings)))
 

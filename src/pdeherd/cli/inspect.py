@@ -31,9 +31,9 @@ def inspect(overrides: dict[str, str]) -> None:
         field = values[channel]
         print(f"  {name}: from {field.min():.4g} to {field.max():.4g}, mean {field.mean():.4g} in {len(rows)} of them")
     if settings.output:
-        from pdeherd.evaluation.plots import trajectory_figure
+        from pdeherd.data.plots import trajectory_figure
         from pdeherd.runtime.canvas import saved
 
         require_absent(picture := Path(settings.output).expanduser())
-        saved(trajectory_figure(dataset[0].values, dataset.fields, dataset[0].points), picture)
+        saved(trajectory_figure(dataset[0]), picture)
         print(f"The first trajectory is drawn in {picture}")

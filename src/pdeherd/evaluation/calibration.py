@@ -10,8 +10,10 @@ from jaxtyping import Float
 
 from pdeherd.config.settings import Settings
 from pdeherd.data.units import Units
-from pdeherd.evaluation.cases import Case, Cases, pose
+from pdeherd.evaluation.cases import Case, Cases
 from pdeherd.evaluation.metrics import calibration, calibration_sums
+from pdeherd.evaluation.protocol import Protocol
+from pdeherd.evaluation.sources import SplitSource
 from pdeherd.models.error_bars import Calibration
 from pdeherd.models.forecast import Forecast
 from pdeherd.models.model import Model
@@ -110,13 +112,14 @@ def _scores(samples: np.ndarray, truth: np.ndarray) -> tuple[float, Any]:
     )
 
 
-def calibrate(model: Model, settings: Settings, sources: Sequence[Any], world: World) -> dict[str, Any]:
+def calibrate(model: Model, settings: Settings, sources: Sequence[SplitSource], world: World) -> dict[str, Any]:
     """`sources` are the splits of each of the settings' datasets. Returns what was tried."""
     each, own = [], settings.evaluation
     for data, splits in zip(settings.datasets, sources, strict=True):
         dataset, count = model.conform(splits["validation"]), own.ensemble_trajectories
-        window = pose(dataset, own, min(model.window, data.window), model.most_examples).at_most(max(1, count // 2))
-        whole = pose(dataset, own, max(model.window, LONGEST_ROLLOUT), model.most_examples)
+        protocol = Protocol(own, data, model.most_examples, model.needs_examples)
+        window = protocol.cases(dataset, min(model.window, data.window)).at_most(max(1, count // 2))
+        whole = protocol.cases(dataset, max(model.window, LONGEST_ROLLOUT))
         count = max(min(count, 8), count * window.steps // (2 * whole.steps))
         each.append(Validation(model, window, whole.at_most(count), own.samples, world))
     model.calibration = Calibration(extent=[0.0] if model.takes_any_grid else each[0].units_and_extent()[1].tolist())

@@ -1,37 +1,103 @@
-"""Accuracy and calibration of forecasts."""
+"""Accuracy and calibration of forecasts, in float64. Points where the truth is NaN do not count."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from pdeherd.data.dataset import Values
+
 Ensemble = Float[Tensor, "case sample *rest"]
 Truth = Float[Tensor, "case *rest"]
+ByStep = Float[np.ndarray, "step channel"]
 LEVELS = torch.linspace(0, 1, 100, dtype=torch.float64)
 
 
-def field_squares(guess: Float[Tensor, "*lead time channel point"], truth: Tensor) -> Float[Tensor, "*lead 2 channel"]:
-    """The mean square of each field's error, and of its departure from its own mean."""
-    miss, truth = (guess - truth).double(), truth.double()
-    return torch.stack([miss.square().mean((-3, -1)), truth.var((-3, -1), correction=0)], -2)
+def ratio(above: Any, below: Any) -> Any:
+    """NaN where there is nothing to divide by."""
+    return above / np.where(below > 0, below, np.nan)
 
 
-def by_field(fields: Sequence[str], squares: Float[Tensor, "case 2 channel"]) -> dict[str, float | None]:
+def finite(value: Any) -> float | None:
+    """As JSON holds it."""
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def mean_of(values: Iterable[float]) -> float | None:
+    """NaN stands for a value that is not defined, and is left out. An infinite one makes the mean so, which is None."""
+    defined = [value for value in values if not math.isnan(value)]
+    return finite(np.mean(defined)) if defined else None
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Of one rollout. Those of a failed forecast are infinite, and those of a missing one are NaN."""
+
+    squares: ByStep  # of the error, summed over the points
+    true_squares: ByStep
+    points: ByStep
+    variance: Float[np.ndarray, " channel"]  # of the truth, over all steps and points
+
+    @classmethod
+    def of(cls, guess: Values | None, truth: Values) -> "Errors":
+        true = truth.reshape(*truth.shape[:2], -1).astype(np.float64)
+        counts = ~np.isnan(true)
+        points, true = counts.sum(2), np.where(counts, true, 0)
+        mean = ratio(true.sum((0, 2)), points.sum(0))
+        variance = ratio(np.square(np.where(counts, true - mean[:, None], 0)).sum((0, 2)), points.sum(0))
+        squares = np.full(points.shape, np.nan)
+        if guess is not None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                squares = np.square(np.where(counts, guess.reshape(*guess.shape[:2], -1) - true, 0)).sum(2)
+            squares = squares if np.isfinite(squares).all() else np.full(points.shape, np.inf)
+        return cls(squares, np.square(true).sum(2), points, variance)
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(np.isinf(self.squares).any())
+
+    def relative_l2(self, steps: slice = slice(None)) -> float:
+        return float(np.sqrt(ratio(self.squares[steps].sum(), self.true_squares[steps].sum())))
+
+    def mse(self, steps: slice = slice(None)) -> float:
+        return float(ratio(self.squares[steps].sum(), self.points[steps].sum()))
+
+    def by_step(self) -> Float[np.ndarray, " step"]:
+        return np.sqrt(ratio(self.squares.sum(1), self.true_squares.sum(1)))
+
+
+def by_field(fields: Sequence[str], errors: Sequence[Errors]) -> dict[str, float | None]:
     """Unlike relative L2, this is flattered neither by an offset nor by a larger field beside a small one."""
-    error, variation = squares.sum(0).sqrt()
-    return {name: finite_mean(ratio[None]) for name, ratio in zip(fields, error / variation, strict=True)}
+    shape = len(errors), len(fields)
+    squares = np.reshape([ratio(each.squares.sum(0), each.points.sum(0)) for each in errors], shape)
+    variance = np.where(np.isnan(squares), 0, np.reshape([each.variance for each in errors], shape))
+    return dict(zip(fields, map(finite, np.sqrt(ratio(np.nansum(squares, 0), variance.sum(0)))), strict=True))
 
 
-def finite_mean(values: Tensor) -> float | None:
-    """A truth of zeros has no relative error, and is left out."""
-    mean = values.double()[~values.isinf()].mean()
-    return mean.item() if mean.isfinite() else None
+def mean_by_step(lines: Sequence[Float[np.ndarray, " step"]], steps: int) -> list[float | None]:
+    """Over the rollouts that reach each step."""
+    table = np.full((len(lines), steps), np.nan)
+    for row, line in zip(table, lines, strict=True):
+        row[: len(line)] = line
+    return [*map(finite, ratio(np.nansum(table, 0), (~np.isnan(table)).sum(0)))]
 
 
-def correlation(guess: Float[Tensor, "step *rest"], truth: Float[Tensor, "step *rest"]) -> Float[Tensor, " step"]:
-    first, second = (part.flatten(1).double() for part in (guess, truth))
-    return torch.cosine_similarity(first - first.mean(1, True), second - second.mean(1, True), eps=1e-150)
+def spatial_means(values: Values, truth: Values) -> ByStep:
+    counts = ~np.isnan(truth).reshape(*truth.shape[:2], -1)
+    return ratio(np.where(counts, values.reshape(counts.shape), 0).sum(2, np.float64), counts.sum(2))
+
+
+def correlation(guess: Values, truth: Values) -> Float[np.ndarray, " step"]:
+    """Pearson's, over all fields and points of each step."""
+    counts = ~np.isnan(truth).reshape(len(truth), -1)
+    first, second = (np.where(counts, part.reshape(counts.shape), 0).astype(np.float64) for part in (guess, truth))
+    first, second = (counts * (part - ratio(part.sum(1), counts.sum(1))[:, None]) for part in (first, second))
+    return ratio((first * second).sum(1), np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1))
 
 
 def crps(samples: Ensemble, truth: Truth) -> Truth:
@@ -42,19 +108,20 @@ def crps(samples: Ensemble, truth: Truth) -> Truth:
     return (samples - truth[:, None]).abs().mean(1) - spread
 
 
-def calibration_sums(samples: Ensemble, truth: Truth) -> dict[str, Tensor]:
-    """Sums over points, which add across batches and ranks."""
-    samples, truth = samples.double(), truth.double()
-    miss, deviation = (samples.mean(1) - truth).abs(), samples.std(1)
+def calibration_sums(samples: Ensemble | np.ndarray, truth: Truth | np.ndarray) -> dict[str, Tensor]:
+    """Sums over points, which add across batches and ranks. Samples that are not finite miss at every level."""
+    counts = ~torch.as_tensor(truth).isnan()
+    drawn, true = torch.as_tensor(samples).movedim(1, -1)[counts].double(), torch.as_tensor(truth)[counts].double()
+    miss, deviation = (drawn.mean(1) - true).abs(), drawn.std(1)
     # The level of the narrowest central Gaussian interval that holds the truth.
-    needed = torch.erf((miss / deviation).nan_to_num(0.0) / 2**0.5)
+    needed = torch.erf(torch.where(miss == 0, 0, miss / deviation) / 2**0.5).nan_to_num(1.0)
     return {
-        "points": torch.tensor(truth.numel()),
-        "crps": crps(samples, truth).sum(),
+        "points": torch.tensor(len(true)),
+        "crps": crps(drawn, true).sum(),
         "variance": deviation.square().sum(),
         "squared_error": miss.square().sum(),
         "within_three": (miss <= 3 * deviation).sum(),
-        "within_level": torch.bucketize(needed.flatten(), LEVELS).bincount(minlength=len(LEVELS)).cumsum(0),
+        "within_level": torch.bucketize(needed, LEVELS).bincount(minlength=len(LEVELS)).cumsum(0),
     }
 
 

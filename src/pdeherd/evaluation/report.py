@@ -1,4 +1,4 @@
-"""A whole evaluation: evaluation.json, and report.html with its pictures inside."""
+"""A whole evaluation: evaluation.json, report.html with its pictures inside, and the lines that are printed."""
 
 import base64
 import io
@@ -9,86 +9,117 @@ from typing import Any
 import yaml
 from matplotlib.figure import Figure
 
-from pdeherd.evaluation.generation import evaluate_generation
-from pdeherd.evaluation.plots import error_figure
-from pdeherd.evaluation.protocol import SCORES, Evaluator, averaged
-from pdeherd.models.forecast import Forecast
-from pdeherd.pipeline.splits import SplitSource
+from pdeherd.evaluation.baselines import NAMES
 from pdeherd.runtime.console import say
 from pdeherd.runtime.files import write_json, write_text
 from pdeherd.runtime.templating import figure, render
 
-PICTURED_CASES = 3
+AVERAGED = ("relative_l2", "crps", "rmsce", "spread_over_error", "coverage_3_sigma")
+CONTROLS = ("relative_l2_wrong_example", "relative_l2_persistence")
+Figures = dict[str, Any]
 
 
 @dataclass
 class Report:
-    figures: dict[str, Any]
+    figures: Figures
     pictures: dict[str, Figure]
-
-    @classmethod
-    def measure(cls, evaluator: Evaluator, splits: SplitSource) -> "Report":
-        settings, model, test = evaluator.settings, evaluator.model, splits["test"]
-        cases = evaluator.cases(test, settings.trajectories)
-        figures = {"data": test.name, "truth": splits.truth, **evaluator.accuracy("Evaluating", cases)}
-        figures |= {"samples": settings.samples, "temperature": model.sampling.temperature}
-        figures |= evaluator.uncertainty(cases.at_most(settings.ensemble_trajectories))
-        figures["shifted"] = {
-            name: evaluator.accuracy(f"Evaluating {name}", evaluator.cases(splits[name], settings.trajectories))
-            for name in (splits.shifted if settings.sweep else ())
-        }
-        if settings.sweep:
-            figures |= evaluator.sweeps(test)
-        pictures = {"errors": error_figure(figures)}
-        if settings.generated and not model.backbone.whole_frames:
-            figures["generation"], pictures["generation"] = evaluate_generation(
-                evaluator, test, splits["validation"], splits.solver("test")
-            )
-        if evaluator.world.is_first:
-            shown = cases.at_most(PICTURED_CASES).load(slice(None))
-            for index, samples in enumerate(evaluator.ensemble(shown, settings.samples)):
-                forecast = Forecast(samples.numpy(), shown.history[index].numpy(), test.fields)
-                pictures[f"forecast {index}"] = forecast.plot(
-                    truth=shown.truth[index], channel=index % len(test.fields)
-                )
-        return cls(figures, pictures)
 
     @classmethod
     def of_mixture(cls, trained_on: dict[str, "Report"], held_out: dict[str, "Report"]) -> "Report":
         """The headline figures are plain means over the datasets that were trained on."""
         each = [report.figures for report in trained_on.values()]
+
+        def mean(values: list[float | None], failed: int = 0) -> float | None:
+            defined = [value for value in values if value is not None]
+            return sum(defined) / len(defined) if defined and not (failed and None in values) else None
+
         figures = {name: each[0][name] for name in ("truth", "examples", "history", "samples", "temperature")}
-        figures |= averaged(each, [*SCORES, "relative_l2_wrong_example", "relative_l2_persistence"])
-        figures |= {"data": ", ".join(trained_on), "trajectories": sum(own["trajectories"] for own in each)}
+        figures |= {"data": ", ".join(trained_on), "steps": max(own["steps"] for own in each)}
+        for name in ("trajectories", "rollouts", "failed", "vanished", "ensembles", "failed_ensembles"):
+            figures[name] = sum(own[name] for own in each)
+        failed = figures["failed"] + figures["failed_ensembles"]
+        figures |= {name: mean([own[name] for own in each], failed) for name in AVERAGED}
+        figures |= {name: mean([own[name] for own in each]) for name in CONTROLS}
+        figures["baselines"] = {name: mean([own["baselines"][name] for own in each]) for name in NAMES}
+        everything = trained_on | held_out
+        figures["notes"] = [f"{name}: {note}" for name, own in everything.items() for note in own.figures["notes"]]
         for group, reports in (("datasets", trained_on), ("held_out", held_out)):
             figures[group] = {name: report.figures for name, report in reports.items()}
-        drawn = {name: report.pictures.get("forecast 0") for name, report in (trained_on | held_out).items()}
+        drawn = {name: report.pictures.get("forecast 0") for name, report in everything.items()}
         pictures = {f"forecast of {name}": picture for name, picture in drawn.items() if picture}  # on the first rank
         return cls(figures, pictures)
 
     def write(self, folder: Path, title: str, settings: dict[str, Any]) -> None:
         figures, pictures = self.figures, {name: _base64_png(picture) for name, picture in self.pictures.items()}
         listing = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
-        page = render("report.html", title=title, e=figures, pictures=pictures, settings=listing)
+        parts = {"headlines": headlines(figures), "failures": failures(figures), "names": NAMES}
+        page = render("report.html", title=title, e=figures, pictures=pictures, settings=listing, **parts)
         write_text(folder / "report.html", page)
         write_json(folder / "evaluation.json", figures)
         say(summary(figures, folder))
 
 
-def summary(figures: dict[str, Any], folder: Path) -> str:
-    lines = [
-        f"  {name}{note}: {figure(own['relative_l2'])}\n"
-        for group, note in (("datasets", ""), ("held_out", " (never seen)"))
-        for name, own in figures.get(group, {}).items()
+def _parts(figures: Figures) -> dict[str, Figures]:
+    """Each dataset's figures, and those of its whole rollouts, under a heading."""
+    own = dict(figures.get("datasets", {"": figures}))
+    own |= {f"{name}, never seen": each for name, each in figures.get("held_out", {}).items()}
+    return {
+        f"{name}{', ' * bool(name)}{part.get('steps', 1)} step{'s' * (part.get('steps', 1) > 1)}{note}": part
+        for name, each in own.items()
+        for part, note in ((each, ""), (each.get("whole_rollout"), " (whole rollouts)"))
+        if part
+    }
+
+
+def shown(value: float | None, figures: Figures) -> str:
+    return "failed" if value is None and figures.get("failed") else figure(value)
+
+
+def headlines(figures: Figures) -> list[list[list[str]]]:
+    """Tables of each field's error over its own variation, and then relative L2, beside the baselines."""
+    tables = []
+    for heading, own in _parts(figures).items():
+        baselines = {name: value for name, value in own.get("baselines", {}).items() if value is not None}
+        rows = [[heading, "forecast", *(NAMES.get(name, name) for name in baselines)]]
+        for field, error in own.get("by_field", {}).items():
+            rows.append(
+                [field, shown(error, own), *(figure(own["baselines_by_field"][name][field]) for name in baselines)]
+            )
+        tables.append([*rows, ["relative L2", shown(own["relative_l2"], own), *map(figure, baselines.values())]])
+    return tables
+
+
+def failures(figures: Figures) -> list[str]:
+    lines = []
+    for heading, own in _parts(figures).items():
+        if own.get("failed"):
+            lines.append(
+                f"{own['failed']} of {own['rollouts']} forecasts failed ({heading}): they ran away or were not finite. "
+                f"The others have a relative L2 of {figure(own['without_failures']['relative_l2'])}."
+            )
+        if own.get("failed_ensembles"):
+            lines.append(
+                f"{own['failed_ensembles']} of {own['ensembles']} ensembles failed ({heading}), and count as misses."
+            )
+    return lines
+
+
+def summary(figures: Figures, folder: Path) -> str:
+    """It also takes the figures of earlier releases, which have no baselines."""
+    rows = [row for table in headlines(figures) for row in table]
+    first = max(len(row[0]) for row in rows)
+    lines = ["Error over each field's own variation, where 1 is as good as a constant:"]
+    lines += [
+        f"  {row[0]:{first}}" + "".join(f"  {cell:>{20 if at == 1 else 13}}" for at, cell in enumerate(row[1:]))
+        for row in rows
     ]
-    fields = ", ".join(f"{name} {figure(error)}" for name, error in figures.get("by_field", {}).items())
-    lines += [f"Error over each field's own variation: {fields}\n"] * bool(fields)
-    return "".join(lines) + (
-        f"Relative L2 {figure(figures['relative_l2'])} on {figures['trajectories']} test trajectories "
+    lines += [*failures(figures), *figures.get("notes", ())]
+    lines.append(
+        f"Relative L2 {shown(figures['relative_l2'], figures)} on {figures['trajectories']} test trajectories "
         f"(wrong example {figure(figures['relative_l2_wrong_example'])}, "
-        f"{figures.get('control', 'last frame repeated')} {figure(figures['relative_l2_persistence'])})\n"
-        f"Report: {folder / 'report.html'}"
+        f"{figures.get('control', NAMES['persistence'])} {figure(figures['relative_l2_persistence'])})"
     )
+    return "\n".join([*lines, f"Report: {folder / 'report.html'}"])
 
 
 def _base64_png(picture: Figure) -> str:

@@ -1,53 +1,51 @@
-"""The protocol for time series: filling hidden points, and forecasting the end of a window."""
+"""Time series are scored on filling hidden points, and on forecasting the end of a window."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-import torch
 
-from pdeherd.data.dataset import Trajectory
+from pdeherd.data.dataset import Values
 from pdeherd.data.points import points_of
-from pdeherd.evaluation.cases import Cases
-from pdeherd.evaluation.per_case import Case, CaseEvaluator, Frames
-from pdeherd.evaluation.report import Report
+from pdeherd.evaluation.baselines import Baseline
+from pdeherd.evaluation.cases import Case, Cases, with_gaps
+from pdeherd.evaluation.evaluator import Evaluator
+from pdeherd.evaluation.scores import Scores
+from pdeherd.models.head_model import SeriesModel
 
-KNOWN_SHARE, FORECAST_SHARE = 0.3, 0.25
+
+def interpolated(case: Case) -> Values:
+    """Beyond the last known point, this repeats it."""
+    assert case.problem.queries is not None
+    order = (times := points_of(case.problem.history)[:, 0]).argsort()
+    known = [
+        (times[order][~np.isnan(line)], line[~np.isnan(line)]) for line in case.problem.history.values[0][:, order]
+    ]
+    return np.array([[np.interp(case.problem.queries[:, 0], *line) for line in known]])
 
 
-@dataclass
-class SeriesEvaluator(CaseEvaluator):
-    forecasts: bool = False
+def level(case: Case) -> Values:
+    return np.nanmean(case.problem.history.values, 2, np.float64, keepdims=True)
 
-    def case(self, cases: Cases, query: tuple[int, int]) -> Case:
-        whole = super().case(cases, query)
-        times, values = points_of(whole.history), whole.history.values
-        if self.forecasts:
-            is_known = times[:, 0] <= times.max() - FORECAST_SHARE * np.ptp(times)
-        else:
-            is_known = np.random.default_rng(whole.row).random(len(times)) < KNOWN_SHARE
-        is_known[times.argmin()], is_known[times.argmax()] = True, False
-        history = Trajectory(values[..., is_known], points=times[is_known])
-        return replace(whole, history=history, truth=whole.truth[..., ~is_known], queries=times[~is_known])
 
-    def control(self, case: Case) -> Frames:
-        """Beyond the last known point, this repeats it."""
-        assert case.queries is not None
-        times = points_of(case.history)[:, 0]
-        order = times.argsort()
-        lines = [np.interp(case.queries[:, 0], times[order], channel[order]) for channel in case.history.values[0]]
-        return torch.tensor(np.array(lines), dtype=torch.float32)[None]
+class SeriesEvaluator(Evaluator):
+    measures = SeriesModel
 
-    def control_name(self) -> str:
-        return "linear interpolation"
-
-    def report(self) -> Report:
-        report, ahead = super().report(), replace(self, forecasts=True)
-        cases = ahead.cases("test", self.settings.trajectories)
-        filled, forecast = report.figures["tables"], ahead.accuracy(cases)["tables"]
-        report.figures["tables"] = {
-            "imputation": filled["at_the_given_points"],
-            "linear_interpolation": filled["control"],
-            "forecast": forecast["at_the_given_points"],
-            "last_value_repeated": forecast["control"],
+    def baselines(self, cases: Cases, may_learn: bool = True) -> dict[str, Baseline]:
+        return {
+            "mean": Baseline(level, "the mean of the known values"),
+            "interpolation": Baseline(interpolated, "straight lines between the known values"),
         }
-        return report
+
+    def control(self, cases: Cases) -> tuple[str, str]:
+        return "interpolation", "linear interpolation"
+
+    def tables(self, scores: Scores) -> dict[str, dict[str, float | None]]:
+        cases = replace(scores.cases, view=partial(with_gaps, at_end=True))
+        ahead = self.scores("Forecasting", cases, self.baselines(cases))
+        return {
+            "imputation": scores.table(1),
+            "linear_interpolation": scores.table(1, "interpolation"),
+            "forecast": ahead.table(1),
+            "last_value_repeated": ahead.table(1, "interpolation"),
+        }

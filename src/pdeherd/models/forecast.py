@@ -85,7 +85,7 @@ class Forecast:
 
     def plot(self, path: str | Path | None = None, truth: Any = None, channel: int = 0) -> "Figure":
         """Draw the forecast and its error bars, beside `truth` if given, and save the picture to `path` if given."""
-        from pdeherd.evaluation.plots import forecast_figure
+        from pdeherd.models.plots import forecast_figure
         from pdeherd.runtime.canvas import saved
 
         if truth is not None and len(self.fields) == 1 and np.shape(truth) == self.mean[:, 0].shape:

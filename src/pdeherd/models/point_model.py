@@ -19,7 +19,7 @@ def tokenizer_pictures(tokenizer: object, trajectory: Trajectory) -> dict[str, "
     """Where the tokens look, if they are made by attention."""
     if not (isinstance(tokenizer, PointTokenizer) and hasattr(tokenizer, "attention")):
         return {}
-    from pdeherd.evaluation.point_plots import attention_figure
+    from pdeherd.models.plots import attention_figure
 
     values, points = observed(trajectory.during(slice(1)), tokenizer.frame.units, takes_points=True).flat()
     return {"where the tokens look": attention_figure(tokenizer.attention(values[0], points), points.numpy())}

@@ -8,6 +8,7 @@ from pdeherd.config.settings import Settings
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.symmetry import check_symmetries
 from pdeherd.evaluation import measuring
+from pdeherd.evaluation.calibration import calibrate
 from pdeherd.evaluation.report import Report
 from pdeherd.models import storage
 from pdeherd.models.backbone.lora import add_lora, merge_lora
@@ -83,8 +84,7 @@ class HeadRun(Run):
     def untrained(self) -> HeadTask:
         settings, parts = self.settings, self._parts()
         model = storage.head_model(*parts, settings.train.precision)
-        for split in ("validation", "test"):
-            measuring.per_case(model, settings, self.splits, self.world).cases(split, 1)
+        measuring.check(settings, [self.splits], [], model.most_examples, model.needs_examples)
         return HeadTask(*parts, self.datasets, settings, self.world.device).train()
 
     def model(self, weights: Weights, device: torch.device) -> storage.Model:
@@ -96,8 +96,8 @@ class HeadRun(Run):
         return model
 
     def calibrate_and_measure(self, model: storage.Model) -> Report:
-        measuring.calibrate(model, self.settings, [self.splits], self.world)
-        report = measuring.measure(model, self.settings, [self.splits], self.world)
+        calibrate(model, self.settings, [self.splits], self.world)
+        report = measuring.measure(model, self.settings, [self.splits], [], self.world)
         if self.tokenizer_folder:
             report.figures["tokenizer"] = load_tokenizer(self.tokenizer_folder).report
         return report

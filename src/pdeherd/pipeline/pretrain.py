@@ -6,8 +6,9 @@ import torch
 
 from pdeherd.config.settings import Settings
 from pdeherd.evaluation import measuring
-from pdeherd.evaluation.protocol import pose
+from pdeherd.evaluation.calibration import calibrate
 from pdeherd.evaluation.report import Report
+from pdeherd.evaluation.sources import SplitSource
 from pdeherd.evaluation.token_loss import token_frequency_loss
 from pdeherd.models import storage
 from pdeherd.models.backbone.continuation import Continuation
@@ -15,7 +16,7 @@ from pdeherd.models.backbone.pretraining import Pretraining, Start
 from pdeherd.pipeline.remote import origin_of
 from pdeherd.pipeline.run import Run
 from pdeherd.pipeline.run_folder import stored_inputs
-from pdeherd.pipeline.splits import Splits, SplitSource
+from pdeherd.pipeline.splits import Splits
 from pdeherd.pipeline.stages import Stages, stages_of
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import checksum, fingerprint
@@ -46,6 +47,7 @@ class BackboneRun(Run):
         self.axes |= {len(source.tokenizer.frame.grid) for source in self.pretraining.sources}
         self.inputs = self._inputs(shards, weights)
         self.splits: list[SplitSource] = [self._splits(each) for each in stages]
+        self.held_out = [Splits(data, world) for data in settings.mixture.held_out]
 
     def _inputs(self, shards: list[ShardSet], weights: list[str]) -> str:
         stored = self.world.on_first_rank(lambda: stored_inputs(self.folder))
@@ -71,14 +73,8 @@ class BackboneRun(Run):
         return splits
 
     def untrained(self) -> Task:
-        settings, pretraining = self.settings, self.pretraining
-        held_out = [Splits(data, self.world) for data in settings.mixture.held_out]
-        for dataset in [
-            *(own[split] for own in self.splits for split in ("validation", "test")),
-            *(own["test"] for own in held_out),
-        ]:
-            pose(dataset, settings.evaluation, pretraining.window, pretraining.most_examples)
-        return pretraining.untrained()
+        measuring.check(self.settings, self.splits, self.held_out, self.pretraining.most_examples)
+        return self.pretraining.untrained()
 
     def model(self, weights: Weights, device: torch.device) -> storage.Model:
         assert self.tokenizer_folder
@@ -89,8 +85,8 @@ class BackboneRun(Run):
         return storage.backbone_model(tokenizer, continuation, sorted(self.axes))
 
     def calibrate_and_measure(self, model: storage.Model) -> Report:
-        trials = measuring.calibrate(model, self.settings, self.splits, self.world)
-        report = measuring.measure(model, self.settings, self.splits, self.world)
+        trials = calibrate(model, self.settings, self.splits, self.world)
+        report = measuring.measure(model, self.settings, self.splits, self.held_out, self.world)
         report.figures |= trials | {"tokenizer": self.pretraining.tokenizer.report}
         if codebook := self.pretraining.tokenizer.tokens.codebook:
             train, held_out = self.pretraining.sources[0].samplers.values()

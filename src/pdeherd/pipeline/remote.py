@@ -9,7 +9,8 @@ from filelock import FileLock
 from pdeherd.config.overrides import check
 from pdeherd.config.settings import PATHS, Settings
 from pdeherd.data.dataset import Dataset, Values
-from pdeherd.pipeline.splits import Splits, SplitSource
+from pdeherd.evaluation.sources import SplitSource
+from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.cache import cache_folder
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import atomic, fingerprint
@@ -60,8 +61,13 @@ class DecodedSplits:
     shifted: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
 
+    has_training: bool = False  # its shards would all have to be fetched
+
     def solver(self, name: str) -> None:
         return None
+
+    def whole(self, name: str) -> Dataset:
+        return self[name]
 
     def __getitem__(self, split: str) -> Dataset:
         opened = [self.shards.open(split, number) for number in range(len(self.shards.entries(split)))]

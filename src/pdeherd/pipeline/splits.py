@@ -3,7 +3,6 @@
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
 
 from pdeherd.config.settings import DataSettings, FileSettings, Settings
 from pdeherd.data.alignment import aligned
@@ -24,20 +23,6 @@ AIRFOILS = "airfoils"
 # Stored runs hold the key of their data. So that it stays the same, other settings enter it only when they are used.
 ALWAYS_IN_KEY = {"key", "axes", "per_environment", "periodic", "stride", "seed"}
 VIEWS = {"horizon", "first_frame", "observed", "ends_only", "train_rows", "test_rows"}
-
-
-class SplitSource(Protocol):
-    """What an evaluation draws on."""
-
-    truth: str
-    notes: list[str]
-
-    @property
-    def shifted(self) -> tuple[str, ...]: ...
-
-    def solver(self, name: str) -> GeneratedSplit | None: ...
-
-    def __getitem__(self, name: str) -> Dataset: ...
 
 
 @dataclass
@@ -111,6 +96,10 @@ class Splits:
         if self.like and self.settings.ends_only:
             return replace(self.like, fields=self.like.fields[self.like.inputs :], inputs=0)
         return self.like
+
+    @property
+    def has_training(self) -> bool:
+        return not self.settings.path or self.settings.path != self.settings.test_path
 
     @property
     def shifted(self) -> tuple[str, ...]:

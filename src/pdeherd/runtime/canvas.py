@@ -1,22 +1,28 @@
 """What all pictures share."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 from matplotlib.figure import Figure
 
 from pdeherd.runtime.files import atomic
 
-BLUE, ORANGE, GREY = "#1f6fc2", "#e0782b", "#6b7683"
-Field = Float[np.ndarray, "time *space"]
+BLUE, ORANGE, GREY, GREEN, PURPLE = "#1f6fc2", "#e0782b", "#6b7683", "#2f9e6b", "#8e5bb5"
+WIDEST = 12.0  # inches
 
 
-def blank_figure(rows: int, columns: int, height: float) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(min(12, 5 * columns), height), layout="constrained", dpi=90)
-    return figure, figure.subplots(rows, columns, squeeze=False)
+def blank_figure(
+    rows: int, columns: int, height: float, width: float | None = None, gaps: tuple[float, float] = (0.95, 0.85)
+) -> tuple[Figure, Any]:
+    """Sizes are inches. The margins are fixed, because fitting them takes longer than drawing the picture."""
+    width, (left, right, bottom, top) = width or min(WIDEST, 5 * columns), (0.95, 0.75, 0.55, 0.65)
+    panel_width = (width - left - right - gaps[0] * (columns - 1)) / columns
+    panel_height = (height - bottom - top - gaps[1] * (rows - 1)) / rows
+    margins = {"left": left / width, "right": 1 - right / width, "bottom": bottom / height, "top": 1 - top / height}
+    margins |= {"wspace": gaps[0] / panel_width, "hspace": gaps[1] / panel_height}
+    figure = Figure(figsize=(width, height), dpi=90)
+    return figure, figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins)
 
 
 def saved(figure: Figure, path: str | Path | None) -> Figure:
@@ -26,27 +32,18 @@ def saved(figure: Figure, path: str | Path | None) -> Figure:
     return figure
 
 
+def plain(text: str) -> str:
+    """A user's name for something, which matplotlib must not read as a formula."""
+    return text.replace("$", r"\$")
+
+
+def span_of(values: np.ndarray) -> tuple[float, float]:
+    finite = values[np.isfinite(values)]
+    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
+
+
 def colours_of(field: np.ndarray) -> dict[str, Any]:
-    if field.min() < 0 < field.max():
-        return {"cmap": "RdBu_r", "vmin": -np.abs(field).max(), "vmax": np.abs(field).max()}
-    return {"cmap": "viridis", "vmin": field.min(), "vmax": field.max()}
-
-
-def snapshots(
-    panels: dict[str, Field], colours: dict[str, Any], first_step: int, draw: Callable[[Any, np.ndarray, Any], Any]
-) -> Figure:
-    """A row of some steps for each field. With a single step, the fields stand side by side."""
-    count = len(next(iter(panels.values())))
-    steps = np.linspace(0, count - 1, min(count, 6)).round().astype(int)
-    if count == 1:
-        figure, axes = blank_figure(1, len(panels), 2.8)
-    else:
-        figure, axes = blank_figure(len(panels), len(steps), 1.85 * len(panels) + 0.5)
-    for index, (name, field) in enumerate(panels.items()):
-        row = axes[:, index] if count == 1 else axes[index]
-        for panel, step in zip(row, steps, strict=True):
-            image = draw(panel, field[step], colours[name])
-            panel.set(xticks=[], yticks=[], title=f"step {step + first_step}" if index == 0 and count > 1 else "")
-        row[0].set_ylabel(name)
-        figure.colorbar(image, ax=row, pad=0.01)
-    return figure
+    low, high = span_of(field)
+    if min(-low, high) > 0.05 * max(-low, high) > 0:
+        return {"cmap": "RdBu_r", "vmin": -max(-low, high), "vmax": max(-low, high)}
+    return {"cmap": "viridis", "vmin": low, "vmax": high}

@@ -1,0 +1,130 @@
+"""Forecasts that need no network. None of them reads a frame that is scored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from pdeherd.data.dataset import Dataset, Trajectory, Values
+from pdeherd.data.points import points_of
+from pdeherd.evaluation.cases import Case, Cases
+from pdeherd.evaluation.dmd import DMD, Snapshots
+from pdeherd.evaluation.metrics import Errors
+
+NAMES = {"persistence": "last frame repeated", "mean": "mean field", "dmd": "DMD"}
+MEAN_VALUES, POOLED_CASES, POOLED_POINTS = 1 << 28, 100, 1 << 21
+DMD_PAIRS, DMD_VALUES, DMD_TRIALS = 1024, 1 << 24, 24
+DMD_RANKS = (1, 2, 3, 5, 7, 10, 14, 20, 30, 45, 70, 100, 150)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """`forecast` gives every step of a case, or one frame for all, or None if it has nothing to go by."""
+
+    forecast: Callable[[Case], Values | None]
+    description: str
+
+
+def baselines(cases: Cases, train: Dataset | None = None, validation: Cases | None = None) -> dict[str, Baseline]:
+    found = {"mean": training_mean(train) if train else Baseline(_own_mean, "the mean of the examples and the history")}
+    if not cases.history:
+        return found
+    repeated = Baseline(lambda case: case.last_known[None], "the last frame of the history")
+    return {"persistence": repeated, **found, "dmd": best_dmd(train, validation)}
+
+
+def _same_points(first: Trajectory, second: Trajectory) -> bool:
+    return first.values.shape[1:] == second.values.shape[1:] and np.array_equal(first.points, second.points)  # type: ignore[arg-type]
+
+
+def _given(case: Case) -> list[Values]:
+    """The history, and the examples that lie on its points."""
+    history = case.problem.history
+    return [each.values for each in (history, *case.problem.examples) if _same_points(each, history)]
+
+
+def _mean_of(sums: np.ndarray, counts: np.ndarray, case: Case) -> Values:
+    """Where nothing was counted, the last known frame stands in."""
+    sought = slice(-case.truth.shape[1], None)
+    return np.where(counts > 0, sums / np.maximum(counts, 1), case.last_known)[None, sought]
+
+
+def _sums(values: Values) -> np.ndarray:
+    return np.stack([np.nansum(values, 0, np.float64), (~np.isnan(values)).sum(0)])
+
+
+def _own_mean(case: Case) -> Values | None:
+    is_steady = case.truth.shape[1] < case.problem.history.values.shape[1]
+    runs = _given(case)[is_steady:]
+    return _mean_of(*sum(map(_sums, runs)), case) if runs else None  # type: ignore[misc]
+
+
+def _evenly(dataset: Dataset, count: int) -> list[int]:
+    return np.linspace(0, len(dataset) - 1, np.clip(count, 1, len(dataset))).astype(int).tolist()
+
+
+def training_mean(train: Dataset) -> Baseline:
+    """At each point. On other meshes, the mean over as many of the nearest pooled points as there are meshes."""
+    from scipy.spatial import KDTree
+
+    first = train[0]
+    rows = _evenly(train, MEAN_VALUES // first.values.size)
+    if train.points:
+        rows = _evenly(train, min(POOLED_CASES, POOLED_POINTS // len(points_of(first))))
+    description = "the mean of the training split"
+    description += f", from {len(rows)} of its {len(train)} trajectories" * (len(rows) < len(train))
+    if not train.points:
+        total = sum(_sums(train.read(row)) for row in rows)
+        return Baseline(lambda case: _mean_of(*total, case), description)  # type: ignore[misc]
+    pooled = [(points_of(each), _sums(each.values)) for each in map(train.__getitem__, rows)]
+    tree, sums = KDTree(np.concatenate([at for at, _ in pooled])), np.concatenate([own for _, own in pooled], -1)
+    shared = sum(own for _, own in pooled) if all(np.array_equal(at, first.points) for at, _ in pooled) else None  # type: ignore[arg-type]
+
+    def forecast(case: Case) -> Values:
+        if shared is not None and _same_points(case.problem.history, first):
+            return _mean_of(*shared, case)  # type: ignore[misc]
+        nearest = tree.query(points_of(case.problem.history), range(1, len(rows) + 1))[1]
+        return _mean_of(*sums[..., nearest].sum(-1), case)
+
+    return Baseline(forecast, description)
+
+
+def _own_dmd(case: Case) -> Values | None:
+    if not (runs := [run for run in _given(case) if len(run) > 1]):
+        return None
+    snapshots, last = Snapshots(runs), case.last_known
+    return DMD(snapshots, snapshots.rank_for(last)).forecast(last, case.steps)
+
+
+def _training_dmds(train: Dataset) -> list[Baseline]:
+    """One for each rank, on whole trajectories from all over the split, or on the end of a long one."""
+    first = train[0]
+    pairs = int(np.clip(DMD_VALUES // first.values[0].size, 16, DMD_PAIRS))
+    chosen = map(train.__getitem__, _evenly(train, pairs // max(1, int(train.frames.max()) - 1)))
+    runs = [each.values[-pairs - 1 :] for each in chosen if _same_points(each, first) and len(each.values) > 1]
+    if not runs:
+        return []
+    snapshots, like = Snapshots(runs), first.during(slice(0))
+
+    def forecast(dmd: DMD, case: Case) -> Values | None:
+        return dmd.forecast(case.last_known, case.steps) if _same_points(case.problem.history, like) else None
+
+    fitted = f"fitted to {sum(map(len, runs))} training frames, as chosen on validation data"
+    ranks = sorted({min(rank, len(snapshots.singular)) for rank in DMD_RANKS})
+    return [Baseline(partial(forecast, DMD(snapshots, rank)), f"of rank {rank}, {fitted}") for rank in ranks]
+
+
+def best_dmd(train: Dataset | None, validation: Cases | None) -> Baseline:
+    """Fitted to each case's examples and history, unless a fit to the training frames is better on validation data."""
+    own = Baseline(_own_dmd, "fitted to the examples and the history of each case")
+    if not (train and validation):
+        return own
+    candidates, trials = [own, *_training_dmds(train)], validation.at_most(DMD_TRIALS)
+    totals = np.zeros(len(candidates))
+    for part in trials.batches(1):
+        for case in trials.load(part):
+            if not case.has_vanished:
+                errors = [Errors.of(each.forecast(case), case.truth[: case.steps]) for each in candidates]
+                totals += [each.relative_l2() for each in errors]
+    return candidates[int(np.argmin(np.where(np.isnan(totals), np.inf, totals)))]

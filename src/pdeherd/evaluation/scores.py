@@ -1,0 +1,131 @@
+"""What is kept of each scored forecast, and the figures of many."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from pdeherd.evaluation.baselines import NAMES, Baseline
+from pdeherd.evaluation.cases import VANISHED, Case, Cases
+from pdeherd.evaluation.metrics import Errors, by_field, correlation, finite, mean_by_step, mean_of, spatial_means
+from pdeherd.evaluation.spectra import Spectrum
+from pdeherd.models.bounds import Runaway
+from pdeherd.models.forecast import Forecast
+
+FORECAST = "forecast"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one case. Pairs hold the truth's value, and then the forecast's."""
+
+    errors: dict[str, Errors]  # of the forecast and of each baseline
+    has_vanished: bool
+    newly_unmasked: bool
+    failed_at: int | None = None  # the step
+    correlation: Float[np.ndarray, " step"] | None = None
+    means: Float[np.ndarray, "2 step channel"] | None = None
+    spectra: Float[np.ndarray, "2 first_and_last channel wavenumber"] | None = None
+
+    @classmethod
+    def of(
+        cls, case: Case, result: Forecast | Runaway, beside: dict[str, Baseline] | None, spectrum: Spectrum | None
+    ) -> "Outcome":
+        truth = case.truth[: case.steps]
+        guess = result.mean if isinstance(result, Forecast) else np.full(truth.shape, np.inf)
+        errors = {name: Errors.of(baseline.forecast(case), truth) for name, baseline in (beside or {}).items()}
+        outcome = cls({FORECAST: Errors.of(guess, truth), **errors}, case.has_vanished, case.newly_unmasked)
+        if outcome.errors[FORECAST].has_failed:
+            is_sound = (np.isfinite(guess) | np.isnan(truth)).reshape(len(truth), -1).all(1)
+            return replace(
+                outcome, failed_at=result.step if isinstance(result, Runaway) else int(is_sound.argmin()) + 1
+            )
+        if beside is None:
+            return outcome
+        means = np.stack([spatial_means(each, truth) for each in (truth, guess)])
+        spectra = spectrum and np.stack([spectrum(each[[0, -1]], truth[[0, -1]]) for each in (truth, guess)])
+        return replace(outcome, correlation=correlation(guess, truth), means=means, spectra=spectra)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One failed forecast makes a mean infinite, which is reported as None."""
+
+    cases: Cases
+    outcomes: list[Outcome]
+
+    @property
+    def finished(self) -> "Scores":
+        return replace(self, outcomes=[each for each in self.outcomes if each.failed_at is None])
+
+    def _errors(self, name: str) -> list[Errors]:
+        return [each.errors[name] for each in self.outcomes if name in each.errors]
+
+    def _relative(self, name: str, steps: slice = slice(None)) -> list[float]:
+        pairs = ((each.errors[name], each.has_vanished) for each in self.outcomes if name in each.errors)
+        return [own.relative_l2(steps) for own, has_vanished in pairs if own.has_failed or not has_vanished]
+
+    def relative_l2(self, name: str = FORECAST) -> float | None:
+        return mean_of(self._relative(name))
+
+    def by_field(self, name: str = FORECAST) -> dict[str, float | None]:
+        return by_field(self.cases.dataset.fields[self.cases.dataset.inputs :], self._errors(name))
+
+    def by_step(self, name: str = FORECAST) -> list[float | None]:
+        lines = [each.errors[name].by_step() for each in self.outcomes if not each.has_vanished]
+        return mean_by_step(lines, self.cases.steps)
+
+    def table(self, inside: int, name: str = FORECAST) -> dict[str, float | None]:
+        """For the first `inside` steps, and for any beyond them."""
+        table = {}
+        for suffix, steps in (("", slice(inside)), ("_beyond_horizon", slice(inside, None))):
+            if range(self.cases.steps)[steps]:
+                table[f"relative_l2{suffix}"] = mean_of(self._relative(name, steps))
+                table[f"mse{suffix}"] = mean_of(each.mse(steps) for each in self._errors(name))
+        return table
+
+    def figures(self) -> dict[str, Any]:
+        cases, finished, names = self.cases, self.finished, list(self.outcomes[0].errors)
+        baselines, defined = [*{*NAMES, *names} - {FORECAST}], [each for each in self._relative(FORECAST) if each >= 0]
+        baselines.sort(key=[*NAMES, *names].index)
+        figures = {
+            "relative_l2": self.relative_l2(),
+            "relative_l2_median": finite(np.quantile(defined, 0.5, method="lower")) if defined else None,
+            "by_field": self.by_field(),
+            "baselines": {name: self.relative_l2(name) for name in baselines},
+            "baselines_by_field": {name: self.by_field(name) for name in baselines},
+            "trajectories": len(cases.rows),
+            "rollouts": len(cases),
+            "failed": len(self.outcomes) - len(finished.outcomes),
+            "vanished": sum(each.has_vanished for each in self.outcomes),
+            "examples": cases.examples,
+            "history": max(1, cases.history),
+            "steps": cases.steps,
+            "notes": [*cases.notes, *self._notes()],
+            "by_step": {name: self.by_step(name) for name in names},
+            "correlation": mean_by_step([each.correlation for each in finished.outcomes], cases.steps),  # type: ignore[misc]
+        }
+        if figures["failed"]:
+            figures["without_failures"] = {"relative_l2": finished.relative_l2(), "by_field": finished.by_field()}
+        return figures
+
+    def _notes(self) -> list[str]:
+        total, notes = len(self.outcomes), []
+        pairs = zip(self.cases.rollouts, self.outcomes, strict=True)
+        if failures := [(each.failed_at, self.cases.row(rollout)) for rollout, each in pairs if each.failed_at]:
+            step, row = min(failures)
+            notes.append(f"The earliest failure is at step {step}, on {self.cases.dataset.name_of(row)}.")
+        if count := sum(each.has_vanished for each in self.outcomes):
+            notes.append(
+                f"In {count} of {total} rollouts the truth stays below {VANISHED:g} of its history. "
+                "They have no relative L2, and count only in the error by field."
+            )
+        if count := sum(each.newly_unmasked for each in self.outcomes):
+            notes.append(
+                f"In {count} of {total} rollouts some points have no value in the history, and are not scored."
+            )
+        for name in self.outcomes[0].errors:
+            if 0 < (count := sum(np.isnan(each.squares).all() for each in self._errors(name))) < total:
+                notes.append(f"The baseline {name} has nothing to be fitted to in {count} of {total} rollouts.")
+        return notes
