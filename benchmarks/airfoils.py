@@ -19,7 +19,7 @@ from pdeherd.data.readers.vtk_files import read_vtk
 from pdeherd.data.shown import Shown
 from pdeherd.evaluation.airfoils import field_errors
 from pdeherd.evaluation.per_case import Case
-from pdeherd.tokenizers.base import channel_statistics
+from pdeherd.nn.scaling import channel_statistics
 
 SPEED = 60
 DESIGNS = [("0012", 4), ("2415", 2), ("23012", 6)]

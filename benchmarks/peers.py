@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from pdeherd.config.settings import Settings
 from pdeherd.data.dataset import Dataset
-from pdeherd.data.symmetry import random_view
+from pdeherd.data.frame_format import FrameFormat
+from pdeherd.data.symmetry import Symmetries, View
 from pdeherd.evaluation.cases import Cases
 from pdeherd.nn.losses import relative_l2
 from pdeherd.pipeline.splits import Splits
@@ -49,7 +50,9 @@ def fno_on_trajectories(settings: Settings, seconds: float, history: int) -> flo
     """Its relative L2 on the test cases of pdeherd's sweep over histories. It trains on the same symmetries."""
     splits, window, rng = Splits(settings.data, World()), settings.data.window, np.random.default_rng(0)
     data, values = splits["train"], stacked(splits["train"])
-    network, scale = fno(data.grid, history * len(data.fields), len(data.fields), data.periodic), values.std()
+    network, scale = fno(data.grid, history * len(data.fields), len(data.fields), all(data.periodic)), values.std()
+
+    symmetries = Symmetries.of(settings.data, FrameFormat.of(data))
 
     def step(frames: Tensor) -> Tensor:
         changes = torch.cat([frames[:, -1:], 3 * frames.diff(dim=1)], 1)
@@ -58,9 +61,8 @@ def fno_on_trajectories(settings: Settings, seconds: float, history: int) -> flo
     def loss() -> Tensor:
         starts = (window if rng.random() < settings.train.from_start else values.shape[1]) - history
         during = rng.integers(starts, size=(16, 1)) + np.arange(history + 1)
-        frames = random_view(
-            values[rng.integers(len(values), size=(16, 1)), during], len(data.grid), settings.data.symmetries, rng
-        )
+        view = View(*(part.to(DEVICE) for part in symmetries.draw(rng)))
+        frames = view(values[rng.integers(len(values), size=(16, 1)), during])
         return relative_l2(step(frames[:, :-1]), frames[:, -1]).mean()
 
     train_for(seconds, network, loss, 3e-3)
@@ -81,7 +83,7 @@ def fno_on_steady_grids(splits: Splits, seconds: float, **options: float) -> dic
     data, values = splits.whole("train"), stacked(splits.whole("train"))[:, 0]
     over, given = (0, *range(2, values.ndim)), data.inputs
     mean, scale = values.mean(over, keepdim=True), values.std(over, keepdim=True)
-    network = fno(data.grid, given, len(data.fields) - given, data.periodic, int(options["width"]))
+    network = fno(data.grid, given, len(data.fields) - given, all(data.periodic), int(options["width"]))
 
     def error(cases: Tensor) -> Tensor:
         guess = network(((cases - mean) / scale)[:, :given]) * scale[:, given:] + mean[:, given:]

@@ -19,6 +19,7 @@ from transformers import CompileConfig, LlamaForCausalLM
 from pdeherd.config.compose import compose
 from pdeherd.config.settings import Settings
 from pdeherd.data.frame_format import FrameFormat
+from pdeherd.data.symmetry import Symmetries
 from pdeherd.models.backbone.continuation import Continuation
 from pdeherd.models.backbone.decoder import Decoder
 from pdeherd.models.backbone.layout import row_length
@@ -86,7 +87,7 @@ def our_training(settings: Settings) -> tuple[Work, int, int, Any]:
         packs, rng.integers(frame.codebook, size=shape) if frame.codebook else rng.random(shape, np.float32)
     )
     engine = start_engine(
-        PretrainTask(backbone, [Source({"train": sampler}, model.tokenizer)], settings.train),
+        PretrainTask(backbone, [Source({"train": sampler}, model.tokenizer, Symmetries(model.frame))], settings.train),
         settings.train,
         World(),
         {},

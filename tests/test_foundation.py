@@ -11,7 +11,7 @@ import pdeherd as library
 from pdeherd.config.settings import ModelSettings, TokenizerShape
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.interleaving import CYCLE, Interleaving
-from pdeherd.data.symmetry import random_view
+from pdeherd.data.symmetry import Symmetries
 from pdeherd.models.backbone.decoder import Decoder
 from pdeherd.models.backbone.objectives import new_backbone
 from pdeherd.models.backbone.session import PromptShape, Session
@@ -165,7 +165,9 @@ def test_a_repeated_periodic_end_point_is_kept_in_step_with_the_first(tmp_path):
     np.save(tmp_path / "u.npy", closed := np.concatenate([values, values[..., :1]], -1))
     assert library.open_dataset(tmp_path / "u.npy", periodic=True).repeats_end == (True,)
     open_view, closed_view = (
-        random_view(torch.tensor(each), 1, ["shift"], np.random.default_rng(1), [each is closed])
+        Symmetries(FrameFormat(("u",), each.shape[3:], True, each is closed), ["shift"]).draw(np.random.default_rng(1))(
+            torch.tensor(each)
+        )
         for each in (values, closed)
     )
     torch.testing.assert_close(closed_view, torch.cat([open_view, open_view[..., :1]], -1))
@@ -178,5 +180,5 @@ def test_a_repeated_periodic_end_point_is_kept_in_step_with_the_first(tmp_path):
     )
     model = library.load(tmp_path / "run")
     samples = model.forecast(closed[0, :1], closed[1:2]).samples
-    assert model.tokenizer.tokens.periodic
+    assert model.tokenizer.tokens.periodic == (True,)
     np.testing.assert_allclose(samples[..., 0], samples[..., 32], atol=1e-6)

@@ -10,7 +10,7 @@ import pytest
 from helpers import drifting_waves, evaluation, pdeherd, refusal, snapshot
 
 import pdeherd as library
-from pdeherd.evaluation.calibration import Validation, best_trial
+from pdeherd.evaluation.calibration import best_trial
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 
 shares_runs = pytest.mark.xdist_group("trained")

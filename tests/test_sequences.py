@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
+from pdeherd.data.symmetry import Symmetries
 from pdeherd.pipeline.stages import Stages
 from pdeherd.runtime.files import checksum, remove, write_versioned
 from pdeherd.runtime.world import World
@@ -43,7 +44,7 @@ def labelled_shards(folder, environment, megabytes=0.05, views=1):
         return np.array([[[row, environment[row], time, 1]] for time in range(frames[row])], np.float32)
 
     dataset = Dataset("labels", ("u",), (4,), False, environment, frames, read)
-    writer = ShardWriter("train", dataset, Verbatim(), ["negate"], views, megabytes, seed=0)
+    writer = ShardWriter("train", dataset, Verbatim(), Symmetries(Verbatim.frame, ["negate"]), views, megabytes, seed=0)
     for name in writer.shards:
         writer.write(folder, name)
     splits = {"train": {"views": views, "shards": [writer.describe(folder, name) for name in writer.shards]}}

@@ -7,24 +7,23 @@ from hypothesis import strategies as st
 from vector_quantize_pytorch import ResidualVQ
 
 from pdeherd.config.settings import TokenizerSettings, TokenizerShape
-from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
-from pdeherd.data.symmetry import random_view
+from pdeherd.data.symmetry import Symmetries
 from pdeherd.physics.generate import GeneratedSplit
 from pdeherd.pipeline.stages import Stages
 from pdeherd.runtime.world import World
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
+from pdeherd.tokenizers.fitting import Fitting
 from pdeherd.tokenizers.kinds import load_tokenizer
 from pdeherd.tokenizers.quantizer import ResidualQuantizer
-from pdeherd.tokenizers.task import TokenizerTask, initial_tokenizer
 
 
 def fitted(frames, periodic=False, **settings):
     fields = tuple(f"f{index}" for index in range(frames.shape[1]))
-    dataset = Dataset(
-        "d", fields, tuple(frames.shape[2:]), periodic, np.zeros(1), np.ones(1), lambda row: frames.numpy()
-    )
-    return initial_tokenizer(dataset, frames, TokenizerSettings(width=8, depth=1, **settings))
+    frame = FrameFormat(fields, tuple(frames.shape[2:]), periodic, masked=bool(frames.isnan().any()))
+    fitting = Fitting({}, TokenizerSettings(width=8, depth=1, **settings), Symmetries(frame))
+    vars(fitting)["training_frames"] = frames
+    return ConvolutionalTokenizer.untrained(fitting)
 
 
 @given(st.lists(st.integers(1, 11), min_size=1, max_size=3), st.integers(1, 3), st.booleans())
@@ -79,15 +78,15 @@ def test_residual_codes_match_the_library():
     latents = torch.randn(3, 50, 4)
     vectors, ids, _ = theirs.eval()(latents)
     assert torch.equal(ours.ids(latents), ids)
-    torch.testing.assert_close(ours.vectors(ids), vectors)
+    torch.testing.assert_close(ours.book[ids].sum(-2), vectors)
 
 
 def test_training_and_evaluation_reconstruct_alike():
     frames, settings = torch.randn(64, 1, 32), TokenizerSettings(kind="discrete")
-    task = TokenizerTask(fitted(frames, kind="discrete", cells=8, codebook=32), {}, settings, [], 0)
+    tokenizer = fitted(frames, kind="discrete", cells=8, codebook=32)
     for _ in range(3):
-        evaluated = task.eval()({"frames": frames})["reconstruction"]
-        assert task.train()({"frames": frames})["reconstruction"] == evaluated
+        evaluated = tokenizer.eval().loss(frames, settings)["reconstruction"]
+        assert tokenizer.train().loss(frames, settings)["reconstruction"] == evaluated
 
 
 def test_revived_codes_stay_alive():
@@ -122,7 +121,8 @@ def test_declared_symmetries_map_solutions_to_solutions(name):
     data = smoke(f"data={name}", *(f"data.physics.{key}" for key in ["frames=2", *physics.get(name, [])])).data
     split = GeneratedSplit.of(data, "train")
     solution = torch.from_numpy(split.solve(range(1), torch.device("cpu")))
+    frame = FrameFormat(split.equation.fields, solution.shape[3:], split.equation.periodic)
     for seed in range(8):
-        view = random_view(solution, solution.ndim - 3, data.symmetries, np.random.default_rng(seed))
+        view = Symmetries.of(data, frame).draw(np.random.default_rng(seed))(solution)
         again = split.equation.solve(view[:, 0, 0], split.parameters([0], torch.device("cpu")))
         assert (again - view).norm() / view.norm() < 1e-4

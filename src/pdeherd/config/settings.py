@@ -44,6 +44,7 @@ class DataSettings(FileSettings):
     held_out_environments: PositiveInt = 120
     held_out_trajectories: PositiveInt = 10
     symmetries: list[Symmetry] = []
+    vectors: list[list[str]] | None = None
     window: Annotated[int, Field(ge=2)] = 10
     horizon: Annotated[int, Field(ge=2)] | None = None
     observed: Annotated[float, Field(gt=0, le=1)] = 1.0

@@ -1,43 +1,114 @@
 """Views of the data under the symmetries that they declare."""
 
+import math
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
-from pdeherd.config.settings import Symmetry
-from pdeherd.data.dataset import Dataset
+from pdeherd.config.settings import DataSettings, Symmetry
+from pdeherd.data.frame_format import FrameFormat
+from pdeherd.data.vectors import PSEUDOSCALARS, Vector, axis_letters, found_vectors, named_vectors
 from pdeherd.runtime.errors import PdeherdError
 
-
-def check_symmetries(symmetries: Sequence[Symmetry], dataset: Dataset) -> None:
-    if "shift" in symmetries and not all(dataset.periodic):
-        raise PdeherdError("The shift symmetry needs a periodic domain. Set data.periodic=true, or drop the shift.")
-    is_square = len(dataset.grid) > 1 and dataset.grid[-1] == dataset.grid[-2]
-    if any(name.startswith("transpose") for name in symmetries) and not is_square:
-        raise PdeherdError(f"The transpose symmetry needs a square grid, not {dataset.grid}. Drop it.")
+Values = Float[Tensor, "*lead_channel_space"]
 
 
-def random_view(
-    values: Float[Tensor, "*lead_channel_space"],
-    dims: int,
-    symmetries: Sequence[Symmetry],
-    rng: np.random.Generator,
-    repeats_end: Sequence[bool] = (),
-) -> Float[Tensor, "*lead_channel_space"]:
-    """One random transform of the last `dims` axes. Equal generators give equal transforms."""
-    for symmetry in symmetries:
-        sign = -1 if "negate" in symmetry else 1
-        for axis in range(-dims, 0):
-            if symmetry == "shift":
-                repeats = bool(repeats_end) and repeats_end[axis]
-                period = values.shape[axis] - repeats
-                values = values.narrow(axis, 0, period).roll(int(rng.integers(period)), axis)
-                values = torch.cat([values, values.narrow(axis, 0, 1)], axis) if repeats else values
-            elif symmetry.startswith("flip") and rng.integers(2):
-                values = sign * values.flip(axis)
-        if symmetry.startswith(("negate", "transpose")) and rng.integers(2):
-            values = sign * (values if symmetry == "negate" else values.mT)
-    return values
+class View(NamedTuple):
+    """One transform, held in tensors so that it can travel with a batch. NaN moves with its point."""
+
+    points: Int[Tensor, "*space"]  # where each point comes from, counted through the whole grid
+    channels: Int[Tensor, " channel"]  # where each channel comes from
+    gain: Float[Tensor, "channel 1"]
+    bias: Float[Tensor, "channel 1"]
+
+    def __call__(self, values: Values) -> Values:
+        flat = values.flatten(-self.points.ndim).index_select(-1, self.points.flatten())
+        return (flat.index_select(-2, self.channels) * self.gain + self.bias).view(values.shape)
+
+
+@dataclass(frozen=True)
+class Symmetries:
+    frame: FrameFormat
+    names: Sequence[Symmetry] = ()
+    vectors: Sequence[Vector] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.names)
+
+    @classmethod
+    def of(cls, data: DataSettings, frame: FrameFormat) -> "Symmetries":
+        """It refuses those that the grid or the fields cannot have. Models of points use none."""
+        names = [] if frame.axes else data.symmetries
+        turning = [name for name in names if name.startswith(("flip", "transpose"))]
+        negated, transposes = [name for name in turning if "negated" in name], "transpose" in "".join(names)
+        if "shift" in names and not any(frame.periodic):
+            raise PdeherdError("The shift symmetry needs a periodic axis. Set data.periodic, or drop the shift.")
+        if transposes and (len(frame.grid) < 2 or frame.grid[-1] != frame.grid[-2]):
+            raise PdeherdError(f"The transpose symmetry needs a square grid, not {frame.grid}. Drop it.")
+        if transposes and frame.periodic[-1] != frame.periodic[-2]:
+            raise PdeherdError("The transpose symmetry would swap a periodic axis with one that is not. Drop it.")
+        if not turning:
+            return cls(frame, names)
+        if data.vectors is not None:
+            vectors = named_vectors(frame, data.vectors)
+        else:  # built-in equations have scalar fields, and a lone field that is negated needs no more turning
+            vectors = found_vectors(frame) if data.path and (len(frame.fields) > 1 or not negated) else []
+        if vectors and negated:
+            plain = negated[0].removesuffix("_negated")
+            raise PdeherdError(f"The {negated[0]} symmetry is for scalar fields. Use {plain}, which turns vectors.")
+        symmetries = cls(frame, names, vectors)
+        if transposes and any(len(vector.keys() & symmetries._letters[-2:]) == 1 for vector in vectors):
+            raise PdeherdError("The transpose symmetry needs both components of each vector. Drop it.")
+        return symmetries
+
+    @property
+    def _letters(self) -> Sequence[str]:
+        return axis_letters(self.frame) or "xyz"[: len(self.frame.grid)]
+
+    def draw(self, rng: np.random.Generator, grid: tuple[int, ...] | None = None) -> View:
+        """A random view of frames, or of frames resampled to `grid`. Equal generators give equal views."""
+        frame, axes = self.frame, range(-len(self.frame.grid), 0)
+        points = torch.arange(math.prod(grid or frame.grid)).view(grid or frame.grid)
+        turn = np.eye(len(frame.fields))  # from the channels to the view's channels
+        for symmetry in self.names:
+            sign = -1 if "negate" in symmetry else 1
+            for axis in axes:
+                if symmetry == "shift" and frame.periodic[axis]:
+                    period = points.shape[axis] - (frame.repeats_end[axis] and not grid)
+                    moved = (torch.arange(points.shape[axis]) - int(rng.integers(period))) % period
+                    points = points.index_select(axis, moved)
+                elif symmetry.startswith("flip") and rng.integers(2):
+                    points, turn = points.flip(axis), sign * self._flipping(axis) @ turn
+            if symmetry == "negate" and rng.integers(2):
+                turn = -turn
+            elif symmetry.startswith("transpose") and rng.integers(2):
+                points, turn = points.mT, sign * self._transposing() @ turn
+        # Signs and swaps act on the user's values, and these have had offsets and scales removed.
+        offset, scale = np.array(frame.units.offset or 0.0 * turn[0]), np.array(frame.units.scale or np.ones(len(turn)))
+        affine = (torch.tensor(part / scale).float()[:, None] for part in (turn @ scale, turn @ offset - offset))
+        return View(points.contiguous(), torch.from_numpy(np.abs(turn).argmax(1)), *affine)
+
+    def _mirroring(self) -> Float[np.ndarray, "channel channel"]:
+        """Beside the vectors of a plane, their vorticity changes sign in any mirror."""
+        in_plane = bool(self.vectors) and len(self.frame.grid) == 2
+        return np.diag([-1 if in_plane and re.fullmatch(PSEUDOSCALARS, n.lower()) else 1 for n in self.frame.fields])
+
+    def _flipping(self, axis: int) -> Float[np.ndarray, "channel channel"]:
+        turn, letter = self._mirroring(), self._letters[axis]
+        turn[[vector[letter] for vector in self.vectors if letter in vector]] *= -1
+        return turn
+
+    def _transposing(self) -> Float[np.ndarray, "channel channel"]:
+        """If the coordinates rise along one axis and fall along the other, x becomes -y."""
+        turn, (first, second) = self._mirroring(), self._letters[-2:]
+        lines = [axis.coordinates for axis in self.frame.labels.space[-2:] if axis.coordinates]
+        sign = math.prod(-1 if line[-1] < line[0] else 1 for line in lines)
+        for pair in ([vector[first], vector[second]] for vector in self.vectors if first in vector):
+            turn[pair] = sign * turn[pair[::-1]]
+        return turn

@@ -21,7 +21,7 @@ from pdeherd.evaluation.scores import Scores
 from pdeherd.models.airfoil_model import AirfoilModel
 from pdeherd.models.bounds import Runaway
 from pdeherd.models.forecast import Forecast
-from pdeherd.tokenizers.base import channel_statistics
+from pdeherd.nn.scaling import channel_statistics
 
 Forces = Float[np.ndarray, "case 2"]
 

@@ -6,7 +6,15 @@ from torch import Tensor, nn
 
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues, Samples
 from pdeherd.data.frame_format import FrameFormat
-from pdeherd.tokenizers.base import channel_statistics
+
+
+def channel_statistics(
+    sample: Float[Tensor, "frame channel *space"],
+) -> tuple[Float[Tensor, " channel"], Float[Tensor, " channel"]]:
+    """The mean of each channel where it is not NaN, and a scale that is not zero even for a constant one."""
+    by_channel = (field[~field.isnan()].double() for field in sample.unbind(1))
+    mean, deviation = torch.stack([torch.stack([field.mean(), field.std()]) for field in by_channel]).nan_to_num().T
+    return mean, torch.where(deviation > 0, deviation, mean.abs().clamp(min=1e-30))
 
 
 class Scaling(nn.Module):

@@ -6,7 +6,7 @@ import torch
 
 from pdeherd.config.settings import Settings
 from pdeherd.data.frame_format import FrameFormat
-from pdeherd.data.symmetry import check_symmetries
+from pdeherd.data.symmetry import Symmetries
 from pdeherd.evaluation import measuring
 from pdeherd.evaluation.calibration import calibrate
 from pdeherd.evaluation.report import Report
@@ -61,8 +61,7 @@ class HeadRun(Run):
             )
         if self.kind.needs_every_point and self.settings.data.observed < 1:
             raise PdeherdError(f"{recipe} needs the whole mesh, so data.observed must be 1. train.points samples it.")
-        if not train.points:
-            check_symmetries(self.settings.data.symmetries, train)
+        Symmetries.of(self.settings.data, FrameFormat.of(train))  # refuses before a tokenizer is trained
 
     def _attachment(self, folder: Path) -> Attachment:
         finetune, description = self.settings.finetune, describe(folder)

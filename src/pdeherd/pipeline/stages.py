@@ -8,12 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 
 from pdeherd.config.settings import PATHS, Settings, check_batch, learnt_by_tokenizer
 from pdeherd.data.dataset import Dataset
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.readers.finding import MAIN_SPLITS
-from pdeherd.data.symmetry import check_symmetries
+from pdeherd.data.symmetry import Symmetries
 from pdeherd.models.heads.kinds import head_class
 from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.cache import cache_folder, ensure
@@ -35,13 +37,13 @@ from pdeherd.runtime.model_folder import model_folder
 from pdeherd.runtime.templating import render
 from pdeherd.runtime.world import World
 from pdeherd.tokenizers.base import Tokenizer
-from pdeherd.tokenizers.fitting import fitting, modal_tokenizer, still_serves
-from pdeherd.tokenizers.kinds import frame_of, load_tokenizer
+from pdeherd.tokenizers.fitting import Fitting
+from pdeherd.tokenizers.kinds import KINDS, frame_of, load_tokenizer
 from pdeherd.tokenizers.shard_writer import ShardWriter, index_path, token_dtype
 from pdeherd.tokenizers.shards import ShardSet
 from pdeherd.training.checkpoints import Checkpoints
 from pdeherd.training.loop import Training
-from pdeherd.training.task import SPLITS
+from pdeherd.training.task import SPLITS, Task
 from pdeherd.training.tracking import Tracker
 
 
@@ -60,13 +62,19 @@ class Stages:
     def _view(self) -> Callable[[Dataset], Dataset] | None:
         return head_class(kind).tokenizer_view if (kind := self.settings.head.kind) else None
 
+    @property
+    def _symmetries(self) -> list[Any]:
+        """As they enter the key of a stage."""
+        data = self.settings.data
+        return [*data.symmetries, *([] if data.vectors is None else [data.vectors])]
+
     @cached_property
     def tokenizer_run(self) -> Path:
         """The tokenizer's training folder. The finished tokenizer is its `tokenizer` subfolder."""
         settings = self.settings
         inputs = (
             self.splits.training_key,
-            settings.data.symmetries,
+            self._symmetries,
             learnt_by_tokenizer(settings.tokenizer),
             settings.seed,
         )
@@ -84,20 +92,26 @@ class Stages:
         say(f"Data: {datasets['train']}")
         if self._view:
             datasets = {split: self._view(dataset) for split, dataset in datasets.items()}
-        if not settings.on_points:
-            check_symmetries(settings.data.symmetries, datasets["train"])
-        if settings.tokenizer.kind == "modal":
-            world.on_first_rank(lambda: _publish(modal_tokenizer(datasets["validation"], settings), folder))
+        symmetries = Symmetries.of(settings.data, FrameFormat.of(datasets["train"]))
+        fitting, began = Fitting(datasets, settings.tokenizer, symmetries, settings.seed), time.perf_counter()
+
+        def untrained() -> tuple[Tokenizer, Task | None]:
+            torch.manual_seed(settings.seed)
+            return (tokenizer := KINDS[settings.tokenizer.kind].untrained(fitting)), tokenizer.task(fitting)
+
+        tokenizer, task = untrained()
+        if task is None:
+            world.on_first_rank(lambda: _publish(tokenizer, fitting, folder))
             return
-        untrained, began = fitting(datasets, settings), time.perf_counter()
         tracker = Tracker(folder, settings.wandb, settings.tokenizer.model_dump())
         checkpoints = Checkpoints(folder / "checkpoints", train.keep_checkpoints, folder.name)
-        weights = Training("Tokenizer", untrained(), train, world, tracker, checkpoints, settings.seed).run()
+        weights = Training("Tokenizer", task, train, world, tracker, checkpoints, settings.seed).run()
 
         def publish() -> None:
-            task = untrained()
+            tokenizer, task = untrained()  # an engine may have partitioned the one that it trained
+            assert task
             task.load_state_dict(weights)
-            _publish(task.to(world.device).finished(), folder)
+            _publish(tokenizer.to(world.device), fitting, folder)
 
         world.on_first_rank(publish)
         say(f"Tokenizer: trained in {time.perf_counter() - began:.0f} s")
@@ -114,7 +128,7 @@ class Stages:
 
             return open_source(settings.shards.source, self.world)
         tokenizer = self.tokenizer_folder
-        inputs = self.splits.training_key, checksum(tokenizer / "weights.safetensors"), settings.data.symmetries
+        inputs = self.splits.training_key, checksum(tokenizer / "weights.safetensors"), self._symmetries
         layout = settings.seed, settings.shards.views, float(settings.shards.megabytes)
         key = fingerprint(FORMAT_VERSIONS["shards"], inputs, layout)
         folder = cache_folder() / "shards" / key
@@ -132,10 +146,9 @@ class Stages:
         tokenizer = load_tokenizer(tokenizer_folder).to(world.device)
         described: dict[str, Any] = {}
         datasets = {split: self.splits.for_training(split) for split in MAIN_SPLITS}
+        symmetries = Symmetries.of(settings.data, tokenizer.frame)
         for split in MAIN_SPLITS:
-            symmetries = settings.data.symmetries
-            is_stored = settings.tokenizer.kind in ("discrete", "continuous")  # modal views are made in training
-            views = settings.shards.views if split == "train" and symmetries and is_stored else 1
+            views = settings.shards.views if split == "train" and symmetries and tokenizer.stores_views else 1
             megabytes = settings.shards.megabytes
             writer = ShardWriter(split, datasets[split], tokenizer, symmetries, views, megabytes, settings.seed)
 
@@ -188,12 +201,13 @@ def stages_of(
     if settings.head.kind:  # the backbone reads the head's examples
         return [stages(each[0], like=None if tokenizer.shape.kind == "modal" else folder)]
     with suppress(PdeherdError):  # data that cannot be aligned to it get a tokenizer of their own
-        if still_serves(tokenizer, (kept := stages(each[0], folder, folder)).splits.for_training("train")):
+        if tokenizer.serves((kept := stages(each[0], folder, folder)).splits.for_training("train")):
             return [kept]
     return [stages(each[0])]
 
 
-def _publish(tokenizer: Tokenizer, folder: Path) -> None:
+def _publish(tokenizer: Tokenizer, fitting: Fitting, folder: Path) -> None:
+    tokenizer.eval().finish(fitting)
     with atomic(folder / "tokenizer") as scratch:
         tokenizer.save(scratch)
         for log in folder.glob("metrics.jsonl"):

@@ -1,61 +1,82 @@
-"""The task that fits each kind of tokenizer."""
+"""What a tokenizer is fitted to, and the task that trains one on a sample of frames."""
 
-from collections.abc import Callable
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
+from jaxtyping import Float
+from torch import Tensor, nn
 
-from pdeherd.config.settings import Settings
+from pdeherd.config.settings import TokenizerSettings
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
-from pdeherd.tokenizers.base import GridTokenizer, Tokenizer
-from pdeherd.tokenizers.kinds import KINDS
-from pdeherd.tokenizers.modal import ModalTokenizer
-from pdeherd.tokenizers.point_task import PointTokenizerTask
-from pdeherd.tokenizers.points import PointTokenizer
-from pdeherd.tokenizers.task import (
-    SAMPLED_NUMBERS,
-    TokenizerTask,
-    initial_tokenizer,
-    reconstruction_report,
-    sample_frames,
-)
-from pdeherd.training.task import Split
+from pdeherd.data.symmetry import Symmetries
+from pdeherd.runtime.acceleration import compiled
+from pdeherd.training.task import Batch, Metrics, Split, Task
+
+if TYPE_CHECKING:
+    from pdeherd.tokenizers.base import GridTokenizer
+
+Sample = Float[Tensor, "frame channel *space"]
+TRAINING_NUMBERS, VALIDATION_NUMBERS = 1 << 25, 1 << 21
 
 
-def fitting(datasets: dict[Split, Dataset], settings: Settings) -> Callable[[], TokenizerTask | PointTokenizerTask]:
-    """Each call gives the same untrained task."""
-    train, own, seed = datasets["train"], settings.tokenizer, settings.seed
-    sampled = {} if own.takes_points else SAMPLED_NUMBERS
-    samples = {split: sample_frames(datasets[split], size, seed) for split, size in sampled.items()}
-
-    def untrained() -> TokenizerTask | PointTokenizerTask:
-        torch.manual_seed(seed)
-        if not own.takes_points:
-            tokenizer = initial_tokenizer(train, samples["train"], own)
-            return TokenizerTask(tokenizer, samples, own, settings.data.symmetries, seed)
-        on_points = KINDS[own.kind](FrameFormat.of(train), own.shape)
-        assert isinstance(on_points, PointTokenizer)
-        return PointTokenizerTask(on_points, datasets, own, seed)
-
-    return untrained
+def sample_frames(dataset: Dataset, numbers: int, seed: int) -> Sample:
+    """Random frames, about `numbers` values in all, from as many trajectories as is cheap to read."""
+    rng = np.random.default_rng(seed)
+    wanted = max(2, numbers // math.prod(dataset.frame_shape))
+    rows = np.sort(rng.permutation(len(dataset))[: min(wanted, 4096)])
+    each = math.ceil(wanted / len(rows))
+    frames = [dataset[row].values[rng.permutation(dataset.frames[row])[:each]] for row in rows]
+    return torch.from_numpy(np.concatenate(frames))
 
 
-def _report_on(tokenizer: GridTokenizer, dataset: Dataset, seed: int) -> dict[str, float]:
-    sample = sample_frames(dataset, SAMPLED_NUMBERS["validation"], seed)
-    return reconstruction_report(tokenizer.on(dataset.frame_shape, dataset.name), sample)
+@dataclass(frozen=True)
+class Fitting:
+    """The data and the settings that a tokenizer is fitted with."""
+
+    datasets: dict[Split, Dataset]
+    settings: TokenizerSettings
+    symmetries: Symmetries
+    seed: int = 0
+
+    @property
+    def frame(self) -> FrameFormat:
+        return self.symmetries.frame
+
+    @cached_property
+    def training_frames(self) -> Sample:
+        return sample_frames(self.datasets["train"], TRAINING_NUMBERS, self.seed)
+
+    @cached_property
+    def validation_frames(self) -> Sample:
+        return sample_frames(self.datasets["validation"], VALIDATION_NUMBERS, self.seed)
 
 
-def modal_tokenizer(validation: Dataset, settings: Settings) -> Tokenizer:
-    """It has nothing to learn."""
-    tokenizer = ModalTokenizer(FrameFormat.of(validation), settings.tokenizer.shape)
-    tokenizer.report = _report_on(tokenizer, validation, settings.seed)
-    return tokenizer
+class FrameTask(Task):
+    """Minimises a grid tokenizer's own loss, on random frames under a random symmetry."""
 
+    def __init__(self, tokenizer: "GridTokenizer", fitting: Fitting) -> None:
+        super().__init__()
+        self.tokenizer, self.fitting, self.capturable = tokenizer, fitting, tokenizer.capturable
 
-def still_serves(tokenizer: Tokenizer, dataset: Dataset) -> bool:
-    """Whether it reconstructs these data about as well as its own. Tokens of other physics or units would not do."""
-    if not isinstance(tokenizer, GridTokenizer) or tokenizer.frame.shape != dataset.frame_shape:
-        return False
-    if (tokenizer.frame.periodic, tokenizer.frame.repeats_end) != (dataset.periodic, dataset.repeats_end):
-        return False
-    return _report_on(tokenizer, dataset, 0)["relative_l2"] < max(2 * tokenizer.report["relative_l2"], 1e-3)
+    def blocks(self) -> list[nn.Module]:
+        return self.tokenizer.blocks()
+
+    def compile_blocks(self) -> None:
+        device = next(self.parameters()).device
+        if device.type == "cuda":  # on a CPU the whole stage is shorter than its compilation
+            for block in self.blocks():
+                block.forward = compiled(block.forward, device)
+
+    def batch(self, split: Split, step: int, rows: range) -> Batch:
+        fitting, rng = self.fitting, np.random.default_rng([self.fitting.seed, step])
+        sample = fitting.training_frames if split == "train" else fitting.validation_frames
+        frames = sample[rng.integers(len(sample), size=fitting.settings.train.batch)[rows.start : rows.stop]]
+        return {"frames": fitting.symmetries.draw(rng)(frames) if fitting.symmetries else frames}
+
+    def forward(self, batch: Batch) -> Metrics:
+        return self.tokenizer.loss(batch["frames"], self.fitting.settings)

@@ -6,7 +6,7 @@ Each channel is resampled to one standard grid and cut into cells, and a cell's 
 import copy
 import math
 from functools import lru_cache, reduce
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from jaxtyping import Float
@@ -15,9 +15,10 @@ from torch import Tensor
 from pdeherd.config.settings import TokenizerShape
 from pdeherd.data.dataset import component_names
 from pdeherd.data.frame_format import FrameFormat
+from pdeherd.nn.masks import filled
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.tokenizers.base import Frames, FrameTokens, GridTokenizer, Tokens
-from pdeherd.tokenizers.convolution import from_patches, to_patches
+from pdeherd.tokenizers.tiling import from_patches, to_patches
 
 LONGEST_AXIS = 1 << 16
 SQUARE_PATCH, CUBIC_PATCH = 16, 8  # points along a cell of the standard grid; in 1D, one for each mode
@@ -96,9 +97,10 @@ def to_standard(tokens: Tokens, kind: FrameTokens) -> Frames:
 
 
 class ModalTokenizer(GridTokenizer):
-    """Tokens keep the field's units. The first mode of each is the cell's mean."""
+    """Tokens keep the field's units. The first mode of each is the cell's mean. Masked points are filled smoothly."""
 
     layout: Tensor
+    stores_views: ClassVar[bool] = False  # it is linear, so pretraining makes views of the tokens
 
     def __init__(self, frame: FrameFormat, shape: TokenizerShape) -> None:
         super().__init__(frame, shape)
@@ -111,7 +113,10 @@ class ModalTokenizer(GridTokenizer):
     def _take(self, frame: FrameFormat) -> None:
         # Cells always wrap round. Whether there is a wall instead, the backbone learns from the prompt.
         cells = (self.shape.modal_cells[len(frame.grid) - 1],) * len(frame.grid)
-        self.frame, self.tokens = frame, FrameTokens(cells, True, self.shape.code_size, None, len(frame.fields))
+        self.frame, self.tokens = (
+            frame,
+            FrameTokens(cells, (True,) * len(cells), self.shape.code_size, None, len(frame.fields)),
+        )
 
     def on(self, shape: tuple[int, ...], source: str) -> Self:
         if not 2 <= len(shape) <= 4 or min(shape) < 1 or max(shape) > LONGEST_AXIS:
@@ -120,11 +125,14 @@ class ModalTokenizer(GridTokenizer):
                 f"of space, each of at most {LONGEST_AXIS:,} points."
             )
         other = copy.copy(self)
-        other._take(FrameFormat(tuple(component_names("u", shape[0])), tuple(shape[1:]), False))
+        other._take(FrameFormat(tuple(component_names("u", shape[0])), tuple(shape[1:]), ()))
         return other
 
     def encode(self, frames: Frames) -> Tokens:
-        return from_standard(_resampled(frames.to(self.layout.device), standard_grid(self.tokens)), self.tokens)
+        frames, dims = frames.to(self.layout.device), len(self.frame.grid)
+        if frames.isnan().any():
+            frames = filled(frames.reshape(-1, *frames.shape[-1 - dims :]), (False,) * dims).view(frames.shape)
+        return from_standard(_resampled(frames, standard_grid(self.tokens)), self.tokens)
 
     def decode(self, tokens: Tokens) -> Frames:
         return _resampled(to_standard(tokens.to(self.layout.device), self.tokens), self.frame.grid)

@@ -1,34 +1,33 @@
 """Stage one on points: fitting CORAL's fields or AROMA's autoencoder."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import torch
 from torch import nn
 
-from pdeherd.config.settings import TokenizerSettings
 from pdeherd.data.clouds import Cloud, Samples, draw_points, stacked
 from pdeherd.data.dataset import Dataset
-from pdeherd.data.points import points_of
-from pdeherd.nn.losses import relative_l2
 from pdeherd.runtime.acceleration import product_dtype, products_in
-from pdeherd.tokenizers.points import PointTokenizer
+from pdeherd.tokenizers.fitting import Fitting
 from pdeherd.training.task import Batch, Metrics, Split, Task
 
+if TYPE_CHECKING:
+    from pdeherd.tokenizers.points import PointTokenizer
+
 COLUMNS = ("points", "values", "weights", "asked_points", "asked_values", "asked_weights", "noise", "is_posed")
-NORMALISING_TRAJECTORIES, REPORTED_TRAJECTORIES, FRAMES_OF_EACH = 256, 32, 4
 
 
 class PointTokenizerTask(Task):
     highest_zero_stage = 2
 
-    def __init__(
-        self, tokenizer: PointTokenizer, datasets: dict[Split, Dataset], settings: TokenizerSettings, seed: int
-    ) -> None:
+    def __init__(self, tokenizer: "PointTokenizer", fitting: Fitting) -> None:
         super().__init__()
-        self.tokenizer, self.settings, self.seed = tokenizer, settings, seed
-        self.datasets = {split: dataset.cached() for split, dataset in datasets.items()}
-        samples = Samples.of(self.datasets["train"], seed)
+        self.tokenizer, self.settings, self.seed = tokenizer, fitting.settings, fitting.seed
+        self.datasets = {split: dataset.cached() for split, dataset in fitting.datasets.items()}
+        samples = Samples.of(self.datasets["train"], self.seed)
         tokenizer.start_from(samples)
-        self.count = min(settings.train.points or samples.most_points, samples.most_points)
+        self.count = min(self.settings.train.points or samples.most_points, samples.most_points)
 
     def blocks(self) -> list[nn.Module]:
         return self.tokenizer.blocks()
@@ -59,23 +58,3 @@ class PointTokenizerTask(Task):
 
         with products_in(product_dtype(self.settings.train.precision, device), device):
             return self.tokenizer.loss(cloud(""), cloud("asked_"), batch["noise"], self.settings)
-
-    def _some_frames(self, split: Split, count: int) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        dataset, rng = self.datasets[split], np.random.default_rng(self.seed)
-        chosen = [dataset[row] for row in rng.permutation(len(dataset))[:count]]
-        frames = [each.values[rng.permutation(len(each.values))[:FRAMES_OF_EACH]] for each in chosen]
-        return [
-            (torch.tensor(values), torch.tensor(points_of(each))) for values, each in zip(frames, chosen, strict=True)
-        ]
-
-    @torch.no_grad()
-    def finished(self) -> PointTokenizer:
-        tokenizer, errors = self.tokenizer.eval(), []
-        clouds = (Cloud.of(*pair) for pair in self._some_frames("train", NORMALISING_TRAJECTORIES))
-        tokenizer.normalise_codes(torch.cat([tokenizer.analyse(tokenizer.scaling.cloud(cloud)) for cloud in clouds]))
-        for values, points in self._some_frames("validation", REPORTED_TRAJECTORIES):
-            restored = tokenizer.decode(tokenizer.encode(values, points)[-len(values) :], points).cpu()
-            sought = values[:, tokenizer.frame.inputs :]
-            errors.append(relative_l2(restored, sought)[sought.flatten(1).any(1)])
-        tokenizer.report = {"relative_l2": torch.cat(errors).mean().nan_to_num().item()}
-        return tokenizer

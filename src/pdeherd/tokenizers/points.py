@@ -2,18 +2,33 @@
 
 from abc import abstractmethod
 
+import numpy as np
 import torch
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
 from pdeherd.config.settings import TokenizerSettings, TokenizerShape
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues, Samples
+from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
+from pdeherd.data.points import points_of
+from pdeherd.nn.losses import relative_l2
 from pdeherd.nn.scaling import Scaling
 from pdeherd.tokenizers.base import FrameTokens, Tokenizer, Tokens
-from pdeherd.training.task import Metrics
+from pdeherd.tokenizers.fitting import Fitting
+from pdeherd.tokenizers.point_task import PointTokenizerTask
+from pdeherd.training.task import Metrics, Task
 
 Codes = Float[Tensor, "row cell code"]
+NORMALISING_TRAJECTORIES, REPORTED_TRAJECTORIES, FRAMES_OF_EACH = 256, 32, 4
+
+
+def _some_frames(dataset: Dataset, count: int, seed: int) -> list[tuple[Tensor, Tensor]]:
+    """The values and the points of a few frames from each of `count` trajectories."""
+    rng = np.random.default_rng(seed)
+    chosen = [dataset[row] for row in rng.permutation(len(dataset))[:count]]
+    frames = [each.values[rng.permutation(len(each.values))[:FRAMES_OF_EACH]] for each in chosen]
+    return [(torch.tensor(values), torch.tensor(points_of(each))) for values, each in zip(frames, chosen, strict=True)]
 
 
 class PointTokenizer(Tokenizer):
@@ -26,12 +41,13 @@ class PointTokenizer(Tokenizer):
         super().__init__(frame, shape)
         self.scaling = Scaling(frame)
         self.learns_posed_cases = frame.inputs > 0
-        self.tokens = FrameTokens((cells,), False, shape.code_size, None)
+        self.tokens = FrameTokens((cells,), (False,), shape.code_size, None)
         self.register_buffer("code_mean", torch.zeros(cells, shape.code_size))
         self.register_buffer("code_scale", torch.ones_like(self.code_mean))
 
     @abstractmethod
-    def analyse(self, cloud: Cloud) -> Codes: ...
+    def analyse(self, cloud: Cloud) -> Codes:
+        """The code of each row of points."""
 
     @abstractmethod
     def sought(self, tokens: Codes, points: Coordinates) -> PointValues:
@@ -41,11 +57,21 @@ class PointTokenizer(Tokenizer):
     def loss(self, seen: Cloud, asked: Cloud, noise: Codes, settings: TokenizerSettings) -> Metrics:
         """Of the values at the points `asked`, from a code of those `seen`."""
 
-    @abstractmethod
-    def blocks(self) -> list[nn.Module]: ...
+    def compile_blocks(self) -> None:
+        """Switch to compiled code, where that repays its start-up."""
 
-    @abstractmethod
-    def compile_blocks(self) -> None: ...
+    def task(self, fitting: Fitting) -> Task:
+        return PointTokenizerTask(self, fitting)
+
+    @torch.no_grad()
+    def finish(self, fitting: Fitting) -> None:
+        sample, errors = _some_frames(fitting.datasets["train"], NORMALISING_TRAJECTORIES, fitting.seed), []
+        self.normalise_codes(torch.cat([self.analyse(self.scaling.cloud(Cloud.of(*pair))) for pair in sample]))
+        for values, points in _some_frames(fitting.datasets["validation"], REPORTED_TRAJECTORIES, fitting.seed):
+            restored = self.decode(self.encode(values, points)[-len(values) :], points).cpu()
+            sought = values[:, self.frame.inputs :]
+            errors.append(relative_l2(restored, sought)[sought.flatten(1).any(1)])
+        self.report = {"relative_l2": torch.cat(errors).mean().nan_to_num().item()}
 
     def start_from(self, samples: Samples) -> None:
         self.scaling.fit(samples)

@@ -36,9 +36,6 @@ class ResidualQuantizer(nn.Module):
             residual = residual - book[chosen[-1]]
         return torch.stack(chosen, -1).view(*latents.shape[:-1], self.codes)
 
-    def vectors(self, ids: Int[Tensor, "*lead codes"]) -> Float[Tensor, "*lead size"]:
-        return self.book[ids].sum(-2)
-
     @torch.no_grad()
     def learn(self, latents: Float[Tensor, "*lead size"], ids: Int[Tensor, "*lead codes"]) -> None:
         """One update of the book from the residuals of all levels on all ranks."""

@@ -12,9 +12,8 @@ import numpy as np
 import torch
 from jaxtyping import Shaped
 
-from pdeherd.config.settings import Symmetry
 from pdeherd.data.dataset import Dataset
-from pdeherd.data.symmetry import random_view
+from pdeherd.data.symmetry import Symmetries
 from pdeherd.runtime.files import atomic, checksum, write_json
 from pdeherd.tokenizers.base import GridTokenizer, Tokenizer
 from pdeherd.tokenizers.points import PointTokenizer
@@ -33,7 +32,7 @@ class ShardWriter:
     split: str
     dataset: Dataset
     tokenizer: Tokenizer
-    symmetries: list[Symmetry]
+    symmetries: Symmetries
     views: int
     megabytes: float
     seed: int
@@ -62,11 +61,10 @@ class ShardWriter:
         for view in range(1, self.views):
             # A symmetry moves the forcing too, so a view is the same transform for a whole environment.
             rng = np.random.default_rng([self.seed, trajectory.environment, view])
-            views.append(
-                random_view(values, len(self.dataset.grid), self.symmetries, rng, self.tokenizer.frame.repeats_end)
-            )
+            views.append(self.symmetries.draw(rng)(values))
         return torch.stack(views)
 
+    @torch.no_grad()
     def _tokenized(self, rows: list[int]) -> Iterator[Shaped[np.ndarray, "view time cell code"]]:
         if isinstance(self.tokenizer, PointTokenizer):
             for each in (self.dataset[row] for row in rows):

@@ -39,10 +39,12 @@ class ContinuousBackbone(Backbone):
 
 
 def _place_features(tokens: FrameTokens) -> Float[Tensor, "cell feature"]:
-    if tokens.periodic:
+    """None if every axis is periodic. Otherwise waves along each axis, which close on a periodic one."""
+    if all(tokens.periodic):
         return torch.zeros(tokens.cell_count, 0)
     places = tokens.places[1:]
     fractions = torch.stack([(place + 0.5) / cells for place, cells in zip(places, tokens.cells, strict=True)], 1)
+    fractions = fractions * (1 + torch.tensor(tokens.periodic))
     angles = (math.pi * fractions[..., None] * 2 ** torch.arange(PLACE_WAVES)).flatten(1)
     return torch.cat([angles.cos(), angles.sin()], 1)
 

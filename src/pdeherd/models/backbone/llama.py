@@ -176,5 +176,5 @@ class Backbone(nn.Module, ABC):
 
 
 def row_mean(values: Float[Tensor, "row *rest"], weights: Tensor) -> Float[Tensor, ""]:
-    weights = weights.expand_as(values).flatten(1)
-    return ((values.flatten(1) * weights).sum(1) / weights.sum(1)).mean()
+    weights = weights.to(values).expand_as(values).flatten(1)
+    return ((values.flatten(1) * weights).sum(1) / weights.sum(1).clamp(min=1e-6)).mean()

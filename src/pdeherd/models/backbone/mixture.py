@@ -49,13 +49,14 @@ class Mixture(ContinuousBackbone):
         return self.logits(normalised), means, deviations
 
     def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
-        tokens = tokens + BLUR * noise
+        fields, known = self.tokens.fields, self.tokens.known(tokens)[..., 0]
+        tokens = self.tokens.with_mask_of(tokens, tokens + BLUR * noise)
         hidden = self.read(tokens, row).index_select(1, row.layout.content - 1).view(*tokens.shape[:-1], -1)
         logits, means, deviations = self._mixture(hidden, F.pad(tokens, (0, 0, 0, 0, 1, -1)))
         standard = (tokens[..., None, :] - means) / deviations
-        log_density = -(standard.square() / 2 + deviations.log() + math.log(2 * math.pi) / 2).sum(-1)
-        surprise = -(logits.log_softmax(-1) + log_density).logsumexp(-1) / self.tokens.code
-        return {"loss": row_mean(surprise, present[..., None, None])}
+        log_density = -fields(standard.square() / 2 + deviations.log() + math.log(2 * math.pi) / 2).sum(-1)
+        surprise = -(logits.log_softmax(-1) + log_density).logsumexp(-1) / fields(tokens).shape[-1]
+        return {"loss": row_mean(surprise, present[..., None, None] * known)}
 
     def draw(
         self,
@@ -66,4 +67,5 @@ class Mixture(ContinuousBackbone):
     ) -> Unit:
         logits, means, deviations = self._mixture(hidden, frame_before)
         drawn = means + (temperature * noise[:, None, 1:])[:, None] * deviations
-        return drawn.take_along_dim(pick(logits, noise[:, None, :1], temperature)[..., None], 2)[:, :, 0]
+        chosen = drawn.take_along_dim(pick(logits, noise[:, None, :1], temperature)[..., None], 2)[:, :, 0]
+        return self.tokens.with_mask_of(frame_before, chosen)

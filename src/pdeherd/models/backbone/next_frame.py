@@ -11,16 +11,17 @@ from torch import Tensor, nn
 from pdeherd.config.settings import ModelSettings
 from pdeherd.models.backbone.continuous import CHANGE_SCALE, ContinuousBackbone, zeroed
 from pdeherd.models.backbone.llama import Row, Trajectories, Unit, Units, row_mean
+from pdeherd.nn.convolution import neighbours
 from pdeherd.nn.losses import root_mean_square
 from pdeherd.runtime.acceleration import products_in
 from pdeherd.tokenizers.base import FrameTokens
-from pdeherd.tokenizers.convolution import neighbours
 from pdeherd.training.task import Metrics
 
 SHARED_NOISES, LOCAL_NOISES = 6, 2
 ENERGY_WEIGHT, VARIANCE_WEIGHT = 0.3, 0.1
 Frame = Float[Tensor, "*lead cell code"]
 Patterns = Float[Tensor, "*lead cell pattern code"]
+CellWeights = Float[Tensor, "*lead cell 1"]
 
 
 class Spread(nn.Module):
@@ -51,15 +52,21 @@ def _distance(difference: Frame) -> Float[Tensor, "*lead"]:
     return root_mean_square(difference, -2)
 
 
+def _cell_weights(known: CellWeights) -> CellWeights:
+    """Of mean one in each frame, so that a score is an average over the points that are not masked."""
+    return known / known.mean(-2, keepdim=True).clamp(min=1e-6)
+
+
 def _energy_score(miss: Frame, deviation: Frame) -> Float[Tensor, "*lead"]:
     """From one deviation and its mirror image. Two independent ones would lie sqrt(2) times its size apart."""
     return (_distance(miss - deviation) + _distance(miss + deviation)) / 2 - _distance(deviation) / math.sqrt(2)
 
 
-def _variance_misfit(miss: Frame, patterns: Patterns) -> Float[Tensor, "*lead"]:
+def _variance_misfit(miss: Frame, patterns: Patterns, weights: CellWeights) -> Float[Tensor, "*lead"]:
     """Each cell's Gaussian log score above its best. The energy score alone leaves thin spots in the error bars."""
     ratio = (miss.square().mean(-1) + 1e-10) / (patterns.square().sum(-2).mean(-1) + 1e-10)
-    return 10 * torch.log1p((ratio - ratio.log() - 1) / 20).mean(-1)  # one outlier must not swamp a batch
+    softened = torch.log1p((ratio - ratio.log() - 1) / 20)  # one outlier must not swamp a batch
+    return 10 * (softened * weights[..., 0]).mean(-1)
 
 
 def _step_weights(row: Row, trajectories: int, steps: int) -> Float[Tensor, "trajectory step"]:
@@ -87,9 +94,10 @@ class NextFrame(ContinuousBackbone):
 
     def _vectors(self, units: Units, index: Int[Tensor, " new"]) -> list[Frame]:
         """A token also carries its neighbours, so that patches overlap and derivatives need no attention."""
-        current, axes = units[..., 1:, :, :], range(-1 - len(self.tokens.cells), -1)
+        current, dims = units[..., 1:, :, :], len(self.tokens.cells)
         grid = current.unflatten(-2, (self.tokens.channels or 1, *self.tokens.cells))
-        beside = [side.reshape(current.shape) for axis in axes for side in neighbours(grid, axis, self.tokens.periodic)]
+        axes = enumerate(self.tokens.periodic, -1 - dims)
+        beside = [side.reshape(current.shape) for axis, closes in axes for side in neighbours(grid, axis, closes)]
         return [current, self.change(units, index), *beside]
 
     def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new cell width"]:
@@ -106,7 +114,8 @@ class NextFrame(ContinuousBackbone):
 
     def _size(self, tokens: Trajectories) -> Float[Tensor, "row trajectory 1"]:
         """What a trajectory's errors are relative to."""
-        return _distance(tokens).mean(-1, keepdim=True).clamp(min=0.05)
+        weighted = self.tokens.fields(tokens) * _cell_weights(self.tokens.known(tokens)).sqrt()
+        return _distance(weighted).mean(-1, keepdim=True).clamp(min=0.05)
 
     def _penalty(self, hidden: Float[Tensor, "*lead cell width"], change: Frame) -> Float[Tensor, "*lead"] | float:
         """A further error to minimise, given the true change."""
@@ -114,16 +123,17 @@ class NextFrame(ContinuousBackbone):
 
     def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
         hidden = self.read(tokens, row).index_select(1, row.layout.content).view(*tokens.shape[:-1], -1)[:, :, :-1]
-        miss = tokens[:, :, 1:] - self._central(hidden, tokens[:, :, :-1])
+        fields, known = self.tokens.fields, self.tokens.known(tokens)
+        miss = fields(tokens[:, :, 1:] - self._central(hidden, tokens[:, :, :-1]))
         with products_in(row.dtype, hidden.device):
-            patterns = self._patterns(hidden)
-        size = self._size(tokens)
-        weights = present[..., None] * _step_weights(row, *miss.shape[1:3])
-        error = _distance(miss) / size
-        energy = _energy_score(miss.detach(), _mixed(patterns, noise)) / size
+            patterns = fields(self._patterns(hidden))
+        size, by_cell = self._size(tokens), _cell_weights(known[:, :, 1:].minimum(known[:, :, :-1]))
+        weights, gain = present[..., None] * _step_weights(row, *miss.shape[1:3]), by_cell.sqrt()
+        error = _distance(gain * miss) / size
+        energy = _energy_score(gain * miss.detach(), gain * _mixed(patterns, noise)) / size
         # Scaled to the error, so that the balance holds however far training has come.
         typical = (error.detach().mean(2) * present).sum(1) / present.sum(1)
-        misfit = _variance_misfit(miss.detach(), patterns) * typical[:, None, None]
+        misfit = _variance_misfit(miss.detach(), patterns, by_cell) * typical[:, None, None]
         penalty = self._penalty(hidden, tokens.diff(dim=2)) / size
         return {
             "loss": row_mean(error + penalty + ENERGY_WEIGHT * energy + VARIANCE_WEIGHT * misfit, weights),
@@ -137,4 +147,5 @@ class NextFrame(ContinuousBackbone):
         noise: Float[Tensor, "row noise"],
         temperature: Float[Tensor, "row 1 1"],
     ) -> Unit:
-        return self._central(hidden, frame_before) + temperature * self._deviation(hidden, noise)
+        drawn = self._central(hidden, frame_before) + temperature * self._deviation(hidden, noise)
+        return self.tokens.with_mask_of(frame_before, drawn)

@@ -66,6 +66,10 @@ class NextToken(Backbone):
     def _logits(self, hidden: Float[Tensor, "*lead width"]) -> Float[Tensor, "*lead vocabulary"]:
         return F.linear(F.rms_norm(hidden, hidden.shape[-1:], self.model.norm.weight, 1e-6), self._output_table())
 
+    def to_units(self, tokens: Int[Tensor, "*lead time cell code"]) -> Units:
+        """The time before a trajectory is told by -1, which is no id."""
+        return super().to_units(tokens + 1) - 1
+
     def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new 1 width"]:
         return F.embedding(units[..., self.units_per_frame :, :, 0], self._input_table())
 
@@ -73,7 +77,10 @@ class NextToken(Backbone):
         source, rows = row.layout.source[1:], len(tokens)
         markers = self.first_marker + torch.arange(MARKERS, device=tokens.device)
         targets = torch.cat([markers.expand(rows, -1), tokens.flatten(1)], 1)[:, source]
-        is_code = F.pad(present.repeat_interleave(tokens[0, 0].numel(), 1), (MARKERS, 0))[:, source]
+        is_scored = present[..., None, None, None].expand_as(tokens)
+        if self.tokens.masked_id is not None:  # only the first frame has to foretell the mask
+            is_scored = is_scored & F.pad(tokens[:, :, 1:] != self.tokens.masked_id, (0, 0, 0, 0, 1, 0), value=True)
+        is_code = F.pad(is_scored.flatten(1), (MARKERS, 0))[:, source]
         is_marker = (source < MARKERS) & (source != BOS) & (source != PAD)  # nothing foretells a new sequence
         hidden = self.read(tokens, row)[:, :-1]
         surprise = self._surprise(hidden, targets, row.dtype)
@@ -98,7 +105,13 @@ class NextToken(Backbone):
         temperature: Float[Tensor, "row 1 1"],
     ) -> Unit:
         # Markers are not candidates, so none can land inside a frame.
-        return pick(self._logits(hidden)[..., : self.first_marker], noise[..., None], temperature)
+        logits, masked_id = self._logits(hidden)[..., : self.first_marker], self.tokens.masked_id
+        if masked_id is None:
+            return pick(logits, noise[..., None], temperature)
+        # After the first frame, the cells that are masked stay so, and no others become so.
+        is_masked = torch.arange(self.first_marker, device=logits.device) == masked_id
+        is_barred = (frame_before >= 0) & (is_masked != (frame_before == masked_id))
+        return pick(logits.masked_fill(is_barred, -torch.inf), noise[..., None], temperature)
 
 
 def pick(

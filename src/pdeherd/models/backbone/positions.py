@@ -41,9 +41,9 @@ def axis_positions(layout: Layout, tokens: FrameTokens, head_size: int) -> Posit
     per_axis = pairs * 3 // 8 if dims == 1 else (pairs * 3 // 4 - TAG_PAIRS) // dims
     angles = [layout.frame[:, None] * 1.6 * torch.logspace(0, -1, pairs // 4)]
     places = tokens.places[1:, layout.cell]
-    for place, cells in zip(places, tokens.cells, strict=True):
+    for place, cells, periodic in zip(places, tokens.cells, tokens.periodic, strict=True):
         turns = torch.logspace(0, math.log10(max(1, 3 * cells / 8)), per_axis)
-        turns = turns.round() if tokens.periodic else turns * torch.linspace(0.5, 1, per_axis)
+        turns = turns.round() if periodic else turns * torch.linspace(0.5, 1, per_axis)
         angles.append(place[:, None] * 2 * math.pi / cells * turns)
     turned = F.pad(torch.cat(angles, 1), (0, pairs))[:, :pairs].repeat(1, 1, 2)
     sign, slot = 1 - 2 * (layout.trajectory // (2 * TAG_PAIRS) % 2), layout.trajectory % (2 * TAG_PAIRS)

@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 
 from pdeherd.config.settings import MixedData, Settings
+from pdeherd.data.symmetry import Symmetries
 from pdeherd.models.backbone.layout import row_length
 from pdeherd.models.backbone.llama import Backbone
 from pdeherd.models.backbone.lora import add_lora, merge_lora
@@ -47,7 +48,8 @@ class Pretraining:
             split: SequenceSampler(shards, split, packs, window, train.batch, seed, train.from_start)
             for split in SPLITS
         }
-        return Source(samplers, self._tokenizer(shards), data.symmetries, data.weight)
+        tokenizer = self._tokenizer(shards)
+        return Source(samplers, tokenizer, Symmetries.of(data, tokenizer.frame), data.weight)
 
     def _tokenizer(self, shards: ShardSet) -> Tokenizer:
         weights = shards.folder / "tokenizer" / "weights.safetensors"
@@ -80,10 +82,10 @@ class Pretraining:
             _take_over(backbone, self.start)
             if settings.finetune.lora_rank:
                 add_lora(backbone, settings.finetune.lora_rank)
-        quantizer = getattr(self.tokenizer, "quantizer", None)
+        book = self.tokenizer.code_vectors()
         is_new = not (self.start and self.start.same_tokens)
-        if isinstance(backbone, NextToken) and quantizer and settings.model.init == "tuned" and is_new:
-            backbone.use_geometry(quantizer.book)
+        if isinstance(backbone, NextToken) and book is not None and settings.model.init == "tuned" and is_new:
+            backbone.use_geometry(book)
         return PretrainTask(backbone, self.sources, settings.train)
 
     def trained(self, weights: Weights) -> Backbone:

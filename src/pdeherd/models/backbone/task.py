@@ -1,23 +1,22 @@
 """Stage two: pretraining the backbone on sequences from the shards of one dataset or several."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 
 import numpy as np
 import torch
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
-from pdeherd.config.settings import PretrainSettings, Symmetry
+from pdeherd.config.settings import PretrainSettings
 from pdeherd.data.interleaving import Interleaving
-from pdeherd.data.symmetry import random_view
+from pdeherd.data.symmetry import Symmetries, View
 from pdeherd.models.backbone.layout import Sequences, row_length
 from pdeherd.models.backbone.llama import Backbone, Row, Trajectories
 from pdeherd.runtime.acceleration import product_dtype
 from pdeherd.tokenizers.base import Tokenizer
-from pdeherd.tokenizers.modal import from_standard, to_standard
+from pdeherd.tokenizers.modal import from_standard, standard_grid, to_standard
 from pdeherd.tokenizers.sequences import Pack, SequenceSampler
 from pdeherd.tokenizers.shards import as_tensor
 from pdeherd.training.task import Batch, Metrics, Split, Task
@@ -36,7 +35,7 @@ class Source:
 
     samplers: dict[Split, SequenceSampler]
     tokenizer: Tokenizer
-    symmetries: Sequence[Symmetry] = ()
+    symmetries: Symmetries
     weight: float = 1.0
 
 
@@ -69,31 +68,40 @@ class PretrainTask(Task):
         source, turn = self.turns.at(step)
         sampler = self.sources[source].samplers[split]
         (stored, is_there), pack = sampler.read(turn, rows), sampler.pack(turn)
-        tokens, present = as_tensor(stored), torch.from_numpy(is_there)
-        if (kind := self.sources[source].tokenizer.tokens).channels:
-            # Modal tokens are linear, so views cost little and need not be stored.
-            rng, symmetries = np.random.default_rng([sampler.seed, 4, step]), self.sources[source].symmetries
-            jitter = np.exp(SCALE_JITTER * rng.standard_normal((sampler.batch, len(pack))))[rows.start : rows.stop]
-            frames = random_view(to_standard(tokens, kind), len(kind.cells), symmetries, rng)
-            tokens = _scaled(self._reader(source), from_standard(frames, kind), present, pack, jitter)
-        shape = self._reader(source).noise_shape(tokens.shape[1], sampler.window)
+        shape = self._reader(source).noise_shape(stored.shape[1], sampler.window)
         noise = [np.random.default_rng([sampler.seed, 3, step, row]).standard_normal(shape, np.float32) for row in rows]
-        noises = torch.from_numpy(np.stack(noise))
-        return {"tokens": tokens, "present": present, "noise": noises, "source": source, "pack": pack}
+        batch: Batch = {"tokens": as_tensor(stored), "present": torch.from_numpy(is_there)}
+        batch |= {"noise": torch.from_numpy(np.stack(noise)), "source": source, "pack": pack}
+        if (kind := self.sources[source].tokenizer.tokens).channels:
+            # Modal tokens are linear, so views need not be stored. They are drawn here and applied on the device.
+            rng = np.random.default_rng([sampler.seed, 4, step])
+            jitter = np.exp(SCALE_JITTER * rng.standard_normal((sampler.batch, len(pack))))[rows.start : rows.stop]
+            view = self.sources[source].symmetries.draw(rng, standard_grid(kind))
+            batch |= {name: part.repeat(len(rows), *[1] * part.ndim) for name, part in view._asdict().items()}
+            batch["jitter"] = torch.from_numpy(jitter).float()
+        return batch
 
     def forward(self, batch: Batch) -> Metrics:
-        row = self._row(batch["source"], batch["pack"], len(batch["tokens"]))
-        return self._reader(batch["source"]).loss(batch["tokens"], batch["present"], batch["noise"], row)
+        backbone, tokens, present = self._reader(batch["source"]), batch["tokens"], batch["present"]
+        if "jitter" in batch:
+            view, kind = View(*(batch[name][0] for name in View._fields)), backbone.tokens
+            viewed = from_standard(view(to_standard(tokens, kind)), kind)
+            tokens = _scaled(backbone, viewed, present, batch["pack"], batch["jitter"])
+        return backbone.loss(tokens, present, batch["noise"], self._row(batch["source"], batch["pack"], len(tokens)))
 
 
 def _scaled(
-    backbone: Backbone, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], pack: Pack, jitter: np.ndarray
+    backbone: Backbone,
+    tokens: Trajectories,
+    present: Bool[Tensor, "row trajectory"],
+    pack: Pack,
+    jitter: Float[Tensor, "row sequence"],
 ) -> Trajectories:
     """Each sequence by its own statistics, with its first trajectory standing in for any that are absent."""
     scaled = []
     for place, (first, count) in enumerate(zip(accumulate((0, *pack)), pack, strict=False)):
         sequence, is_there = tokens[:, first : first + count], present[:, first : first + count, None, None, None]
         sequence = torch.where(is_there, sequence, sequence[:, :1])
-        factor = torch.from_numpy(jitter[:, place]).float().view(-1, 1, 1, 1, 1)
+        factor = jitter[:, place].view(-1, 1, 1, 1, 1)
         scaled.append(backbone.scale_of(sequence.flatten(1, 2)).apply(sequence) * factor)
     return torch.cat(scaled, 1)

@@ -12,7 +12,7 @@ from pdeherd.config.settings import Settings
 from pdeherd.data.clouds import Samples
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.shown import Shown
-from pdeherd.data.symmetry import random_view
+from pdeherd.data.symmetry import Symmetries
 from pdeherd.models.heads.attachment import Attachment, example_tokens
 from pdeherd.models.heads.head import Episode, Head, Material, Row
 from pdeherd.runtime.acceleration import product_dtype, products_in
@@ -42,7 +42,7 @@ class HeadTask(Task):
         points = min(settings.train.points or samples.most_points, samples.most_points)
         self.materials = {split: Material(dataset, points, tokenize) for split, dataset in datasets.items()}
         head.start_from(self.materials["train"], samples)
-        self.symmetries = [] if datasets["train"].points else settings.data.symmetries
+        self.symmetries = Symmetries.of(settings.data, head.frame)
         self.queries = {split: self._queries(dataset) for split, dataset in datasets.items()}
         self._example = lru_cache(1 << 16)(self._tokenize_example)
         if attachment:
@@ -77,12 +77,11 @@ class HeadTask(Task):
         span = max(window, self.attachment.frames if self.attachment else 0)
         is_anywhere = rng.random() >= self.settings.train.from_start
         start = int(rng.integers(max(1, dataset.frames[[row, *others]].min() - span + 1))) * is_anywhere
-        view = rng.integers(1 << 62)
+        view_seed = rng.integers(1 << 62)
 
         def viewed(row: int, frames: int) -> Shown:
             values = torch.from_numpy(dataset[row].values[start : start + frames])
-            same = np.random.default_rng(view)
-            return Shown(random_view(values, len(dataset.grid), self.symmetries, same, dataset.repeats_end))
+            return Shown(self.symmetries.draw(np.random.default_rng(view_seed))(values) if self.symmetries else values)
 
         shown = None if dataset.points else viewed(row, window)
         own = self.head.row(Episode(material, row, slice(start, start + window), shown, self.done, rng))

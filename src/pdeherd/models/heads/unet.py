@@ -12,15 +12,22 @@ from pdeherd.data.clouds import Samples
 from pdeherd.data.points import grid_points
 from pdeherd.models.backbone.continuous import CHANGE_SCALE, zeroed
 from pdeherd.models.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Request, Row
+from pdeherd.nn.convolution import ResidualBlock
 from pdeherd.nn.losses import root_mean_square
 from pdeherd.nn.scaling import Scaling
 from pdeherd.runtime.acceleration import compile_for_training
-from pdeherd.tokenizers.convolution import Cells, ResidualBlock, cropped, extended, from_patches, to_patches
 from pdeherd.tokenizers.points import PointTokenizer
+from pdeherd.tokenizers.tiling import Cells, Tiling, from_patches, to_patches
 from pdeherd.training.task import Batch, Metrics
 
 FINEST_CELLS = {1: 32, 2: 16, 3: 8}  # along an axis, by the number of axes
 PLACE_WAVES = 3
+
+
+def _size(values: Tensor, is_known: Tensor, lead: int) -> Float[Tensor, "*lead"]:
+    """The root mean square of the known values, over all axes from `lead` on."""
+    share = is_known.flatten(lead).float().mean(-1).clamp(min=1e-6)
+    return root_mean_square(torch.where(is_known, values, 0), lead) / share.sqrt()
 
 
 class UNet(Head):
@@ -29,23 +36,23 @@ class UNet(Head):
 
     def __init__(self, blueprint: Blueprint, tokenizer: PointTokenizer | None) -> None:
         super().__init__(blueprint, tokenizer)
-        grid, width, dims = self.frame.grid, self.settings.width, len(self.frame.grid)
-        self.cells = tuple(min(FINEST_CELLS[dims], 1 << (points.bit_length() - 1)) for points in grid)
-        self.patch = tuple(math.ceil(points / cells) for points, cells in zip(grid, self.cells, strict=True))
-        self.padding = [cells * side - points for points, cells, side in zip(grid, self.cells, self.patch, strict=True)]
-        periodic, levels = (
-            all(self.frame.periodic) and not any(self.padding),
-            min(self.settings.depth, min(self.cells).bit_length()),
-        )
-        numbers = len(self.frame.fields) * math.prod(self.patch)
+        width, dims = self.settings.width, len(self.frame.grid)
+
+        def divide(points: int) -> tuple[int, int]:
+            return (cells := min(FINEST_CELLS[dims], 1 << (points.bit_length() - 1))), math.ceil(points / cells)
+
+        self.tiling = Tiling.of(self.frame, divide, drops_end=not self.frame.is_by_letter)
+        self.cells, periodic = self.tiling.cells, self.tiling.periodic
+        levels = min(self.settings.depth, min(self.cells).bit_length())
+        numbers = len(self.frame.fields) * math.prod(self.tiling.patch)
         angles = 2 * math.pi * torch.from_numpy(grid_points(self.cells))[..., None] * torch.arange(1, PLACE_WAVES + 1)
         self.register_buffer(
             "places", torch.cat([angles.sin(), angles.cos()], -1).view(*self.cells, -1), persistent=False
         )
 
         self.scaling = Scaling(self.frame)
-        self.lift = nn.Linear(2 * numbers + self.places.shape[-1], width)
-        self.stages = nn.ModuleList(ResidualBlock(width, dims, periodic) for _ in range(2 * levels + 1))
+        self.lift = nn.Linear((2 + self.frame.masked) * numbers + self.places.shape[-1], width)
+        self.stages = nn.ModuleList(ResidualBlock(width, periodic) for _ in range(2 * levels + 1))
         self.coarsen = nn.ModuleList(nn.Linear(2**dims * width, width) for _ in range(levels - 1))
         self.refine = nn.ModuleList(nn.Linear(width, 2**dims * width) for _ in range(levels - 1))
         self.drop = zeroed(nn.Linear(width, numbers))
@@ -62,8 +69,8 @@ class UNet(Head):
         compile_for_training(self, "_step")
 
     def _patches(self, frames: Float[Tensor, "frame channel *space"]) -> Cells:
-        frames = self.scaling.values(frames.movedim(1, -1)).movedim(-1, 1)
-        return to_patches(extended(frames, self.padding), self.cells)
+        """Normalised, and NaN where they are masked."""
+        return self.tiling.cut(self.scaling.values(frames.movedim(1, -1)).movedim(-1, 1))
 
     def _biases(self, condition: Condition, times: Float[Tensor, " time"]) -> Float[Tensor, "row time stage bias"]:
         clock = torch.stack([(times == 0).float(), (times / self.blueprint.window).clamp(max=1)], -1)
@@ -71,6 +78,7 @@ class UNet(Head):
         return self.biases(hidden).unflatten(-1, (len(self.stages), -1))
 
     def _step(self, current: Cells, before: Cells, biases: Float[Tensor, "frame stage bias"]) -> Cells:
+        """The next frame, which is NaN wherever the current one is."""
         dims = len(self.cells)
         stages = zip(self.stages, biases.view(len(biases), *[1] * dims, *biases.shape[1:]).unbind(-2), strict=True)
 
@@ -79,6 +87,8 @@ class UNet(Head):
             return block(cells, bias)
 
         inputs = [current, (current - before) / CHANGE_SCALE, self.places.expand(*current.shape[:-1], -1)]
+        if self.frame.masked:
+            inputs = [*(part.nan_to_num() for part in inputs), current.isnan().float()]
         with torch.autocast(current.device.type, enabled=False):
             cells, skips = self.lift(torch.cat(inputs, -1)), []
         for coarsen in self.coarsen:
@@ -100,8 +110,9 @@ class UNet(Head):
         before = torch.cat([patches[:, :1], patches[:, :-2]], 1)
         biases = self._biases(condition, torch.arange(frames - 1, device=patches.device))
         guess = self._step(*(part.flatten(0, 1) for part in (patches[:, :-1], before, biases)))
-        miss = root_mean_square(guess.unflatten(0, (rows, -1)) - patches[:, 1:], 2)
-        errors = miss / root_mean_square(patches, 1).clamp(min=0.05)[:, None]
+        is_known = ~patches.isnan()
+        miss = _size(guess.unflatten(0, (rows, -1)) - patches[:, 1:], is_known[:, 1:] & is_known[:, :-1], 2)
+        errors = miss / _size(patches, is_known, 1).clamp(min=0.05)[:, None]
         # Only the first step has to rely on the example alone, and all later ones inherit its error.
         return {"loss": (errors.sum(1) + 3 * errors[:, 0]).mean() / (frames + 2)}
 
@@ -112,5 +123,6 @@ class UNet(Head):
             request.condition, torch.arange(known - 1, known - 1 + request.steps, device=request.condition.device)
         )[0]:
             patches.append(self._step(patches[-1], patches[-2], biases[None]))
-        frames = cropped(from_patches(torch.cat(patches[2:]), self.patch), self.frame.grid)
+        frames = self.tiling.join(torch.cat(patches[2:]))
+        frames = frames.masked_fill(self.tiling.join(patches[1]).isnan(), 0)
         return self.scaling.restored(frames.movedim(1, -1)).movedim(-1, 1).flatten(2)[None]
