@@ -1,7 +1,8 @@
 """Time training, decoding and forecasting beside the stock transformers Llama, at Zebra's published sizes.
 
 Each row's peer is the fastest of several stock configurations, with the same parameters and the same number of
-tokens. Contenders take turns, and each is credited with its best round.
+tokens. Contenders take turns, and each is credited with its best round. The train and decode rows compare two
+implementations of one model. The forecast and unet rows compare different models at the same job.
 """
 
 import argparse
@@ -21,11 +22,10 @@ from pdeherd.config.settings import Settings
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.symmetry import Symmetries
 from pdeherd.models.backbone.continuation import Continuation
-from pdeherd.models.backbone.decoder import Decoder
 from pdeherd.models.backbone.layout import row_length
 from pdeherd.models.backbone.llama import Backbone
 from pdeherd.models.backbone.objectives import new_backbone
-from pdeherd.models.backbone.session import PromptShape, Session
+from pdeherd.models.backbone.session import PASSES_TO_REPAY_A_CAPTURE
 from pdeherd.models.backbone.stock import llama_config
 from pdeherd.models.backbone.task import PretrainTask, Source, sequences_of
 from pdeherd.models.forecaster import Forecaster, Sampling
@@ -124,15 +124,15 @@ def stock_generation(config: Any, prompt: int, new: int, dtype: torch.dtype, com
     return lambda: model.generate(ids, max_new_tokens=new, **sampling, **options)
 
 
-def row(name: str, unit: str, ours: float, peers: dict[str, float], **notes: Any) -> dict[str, Any]:
+def row(name: str, unit: str, ours: float, peers: dict[str, float], model: str = "", **notes: Any) -> dict[str, Any]:
+    """`model` names our model where it is not the peer's."""
     best = (min if unit == "seconds" else max)(peers, key=lambda peer: peers[peer])
     ratio = peers[best] / ours if unit == "seconds" else ours / peers[best]
-    print(
-        f"{name:12} ours {ours:10.4g}  peer {peers[best]:10.4g} {unit} ({best})  ratio {ratio:.2f}",
-        notes or "",
-        flush=True,
-    )
-    return {"name": name, "ours": ours, "peer": peers[best], "ratio": ratio, "unit": unit, "peers": peers, **notes}
+    between = f"DIFFERENT MODELS: {model}, against a Llama that decodes token by token" if model else "the same model"
+    print(f"{name:12} ours {ours:10.4g}  peer {peers[best]:10.4g} {unit} ({best})  ratio {ratio:.2f} ({between})")
+    print(*(f"{'':12} {note}: {value:.4g}\n" for note, value in notes.items()), sep="", end="", flush=True)
+    figures = {"ours": ours, "peer": peers[best], "ratio": ratio, "ratio_between": between}
+    return {"name": name, **figures, "unit": unit, "peers": peers, **notes}
 
 
 def zebra(dims: str, **overrides: str) -> Settings:
@@ -157,20 +157,29 @@ def train(dims: str) -> list[dict[str, Any]]:
 def generate(dims: str) -> list[dict[str, Any]]:
     """One example and a first frame, then nine frames."""
     backbone = untrained(zebra(dims)).backbone
-    decoder, frame = Decoder(backbone, product_dtype("auto", DEVICE)), backbone.tokens
-    session = Session(backbone, decoder, PromptShape(1, 1, 1, WINDOW, 1, WINDOW - 1), compile=True)
+    frame, new = backbone.tokens, (WINDOW - 1) * backbone.tokens.per_frame
     ids = torch.randint(256, (1, 1, WINDOW, frame.cell_count, frame.code), device=DEVICE)
-    noise, new = torch.randn(session.noise.shape), session.noise.shape[1]
-    contenders = {"ours": lambda: session.run(ids, ids[:, 0, :1], noise, torch.tensor([0.1]))}
+
+    def decoding(draws: int = 1, **options: Any) -> Work:
+        continuation = Continuation(backbone, WINDOW, 1, **options)
+        return lambda: list(continuation.windows(frame, ids[:, 0, :1], ids, 1, WINDOW - 1, [0.1] * draws, [0]))
+
+    ours = {"ours": decoding()} | (
+        {"each_of_16_samples": decoding(16)} if ON_GPU else {"compiled": decoding(compile=True)}
+    )
+    first_call = race({"ours": ours["ours"]}, 1, warm_up=0)["ours"]
+    prompt, peers = row_length(((WINDOW, 1),), frame.per_frame) - 2, {}
     for dtype in (torch.bfloat16,) if ON_GPU else (torch.bfloat16, torch.float32):
-        for fast in (False, True):
+        for fast in (True,) if ON_GPU and dims == "2d" else (False, True):  # eager is five times as slow on a GPU
             name = f"{str(dtype).removeprefix('torch.')}{', static cache and compiled' * fast}"
-            contenders[name] = stock_generation(config_of(backbone), session.prompt_length, new, dtype, fast)
+            peers[name] = stock_generation(config_of(backbone), prompt, new, dtype, fast)
     if ON_GPU:
         torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for every cache length, which would slow the peer
-    seconds = race(contenders, 3 if dims == "1d" else 1, warm_up=2 if ON_GPU else 1)
-    ours = seconds.pop("ours")
-    rows = [row(f"decode_{dims}", "tokens/s", new / ours, {name: new / time for name, time in seconds.items()})]
+    seconds = race(ours | peers, 2 if dims == "1d" else 1, warm_up=2 if ON_GPU else 1)
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    own = {name: new / seconds.pop(name) for name in ours}
+    rates = {name: new / time for name, time in seconds.items()}
+    rows = [row(f"decode_{dims}", "tokens/s", own.pop("ours"), rates, **own, first_call_seconds=first_call)]
 
     default = untrained(compose({"recipe": f"herd_{dims}"}))
     equal = compose({"recipe": f"herd_{dims}", "size": "base"}).model_copy(
@@ -183,10 +192,10 @@ def generate(dims: str) -> list[dict[str, Any]]:
         "default_size": lambda: default.forecast(frames[0, :1], frames, samples=1),
         "default_size_with_16_samples": lambda: default.forecast(frames[0, :1], frames),
     }
-    times = race(forecasts, 5, warm_up=5 if ON_GPU else 1)
-    rows.append(row(f"forecast_{dims}", "seconds", times.pop("ours"), seconds, **times))
+    times = race(forecasts, 5, warm_up=PASSES_TO_REPAY_A_CAPTURE + 2 if ON_GPU else 1)
+    rows.append(row(f"forecast_{dims}", "seconds", times.pop("ours"), seconds, "a frame per pass", **times))
     times = unet_forecasts(dims, frames)
-    return [*rows, row(f"unet_{dims}", "seconds", times.pop("ours"), seconds, **times)]
+    return [*rows, row(f"unet_{dims}", "seconds", times.pop("ours"), seconds, "a UNet head", **times)]
 
 
 def unet_forecasts(dims: str, frames: np.ndarray) -> dict[str, float]:
@@ -221,7 +230,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     jobs = ["train_1d", "train_2d", "decode_1d", "decode_2d"]
     parser.add_argument(
-        "--rows", nargs="+", default=jobs, choices=jobs, help="a decode row brings its forecast and unet rows"
+        "--rows", nargs="*", default=jobs, choices=jobs, help="a decode row brings its forecast and unet rows"
     )
     parser.add_argument("--large", type=float, metavar="PEAK_TFLOPS", help="also time size=large; an H100 has 989")
     parser.add_argument("--json", type=Path)

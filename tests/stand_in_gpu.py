@@ -3,7 +3,7 @@
 It shows that tensors are in the right places. It says nothing of kernels, compilation or speed.
 """
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from pdeherd.models.backbone import session_pool
 from pdeherd.runtime import acceleration
 from pdeherd.training import optimizer
 from pdeherd.training.engine import Engine
@@ -113,12 +114,12 @@ def unwatched(function):
 def stand_in_gpu():
     mode, autocast = StandIn(), torch.autocast.__init__
 
-    def replay(self):
+    def replay(self, work):
         self.calls += 1
-        mode.capturing = self.calls > self.PLAIN_CALLS
+        mode.capturing = self.calls > 1
         mode.captures += mode.capturing
         try:
-            return self.work()
+            return work()
         finally:
             mode.capturing = False
 
@@ -128,10 +129,11 @@ def stand_in_gpu():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(acceleration.default_device, "__code__", (lambda: torch.device("cuda", 0)).__code__)
-        patch.setattr(
-            acceleration.Replayed, "__init__", lambda self, work, beside=None: vars(self).update(work=work, calls=0)
-        )
-        patch.setattr(acceleration.Replayed, "__call__", replay)
+        patch.setattr(acceleration.CudaGraph, "__init__", lambda self, *_, **__: vars(self).update(calls=0))
+        patch.setattr(acceleration.CudaGraph, "__call__", replay)
+        patch.setattr(torch.cuda, "device", lambda _: nullcontext())
+        patch.setattr(torch.cuda, "device_count", lambda: 1)
+        patch.setattr(session_pool, "free_bytes", lambda _: 1 << 30)
         patch.setenv("CC", "none")
         patch.setattr(Engine, "_prepare", prepare)
         patch.setattr(torch.cuda, "is_bf16_supported", lambda *_: True)

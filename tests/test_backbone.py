@@ -10,7 +10,7 @@ from scipy.stats import chisquare
 from torch.distributions import Categorical, Independent, MixtureSameFamily, Normal
 from transformers import LlamaForCausalLM
 
-from pdeherd.models.backbone.attention import Blocked, Flash, Flex, Masked
+from pdeherd.models.backbone.attention import Blocked, Causal, Flash, Flex, Masked, has_flash_attention
 from pdeherd.models.backbone.layout import BOS, BOT, EOS, EOT, MARKERS, PAD, lay_out, row_length
 from pdeherd.models.backbone.mixture import BLUR
 from pdeherd.models.backbone.next_token import pick
@@ -61,8 +61,16 @@ def test_flex_attention_equals_masked_attention(monkeypatch, whole_frames):
     torch.testing.assert_close(Flex(layout)(*inputs, 0.3), Masked(layout)(*inputs, 0.3), atol=1e-3, rtol=1e-3)
 
 
+def test_causal_attention_equals_masked_attention():
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    layout = lay_out(((5, 5), (5,)), 16, 1, False, 260).to(device)
+    inputs = torch.randn(3, 2, 2, len(layout), 16, device=device)
+    torch.testing.assert_close(Causal(layout)(*inputs, 0.3), Masked(layout)(*inputs, 0.3), atol=1e-4, rtol=1e-3)
+
+
 def test_flash_attention_equals_masked_attention():
-    pytest.importorskip("flash_attn")
+    if not has_flash_attention():
+        pytest.skip("flash-attn is not installed")
     layout = lay_out(((5, 5), (5,)), 16, 1, False, 260).to("cuda")
     inputs = torch.randn(3, 2, 2, len(layout), 16, device="cuda", dtype=torch.bfloat16)
     torch.testing.assert_close(Flash(layout, 2)(*inputs, 0.3), Masked(layout)(*inputs, 0.3), atol=3e-2, rtol=3e-2)

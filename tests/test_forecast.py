@@ -39,11 +39,12 @@ def decoded_without_cache(backbone, examples, history, noise, temperature):
     + [("next_token", 0, "sliced"), ("mixture", 0, "static"), ("next_token", 1, "compiled")],
 )
 @torch.no_grad()
-def test_cached_decoding_equals_reading_everything_again(objective, known, mode):
+def test_cached_decoding_equals_reading_everything_again(objective, known, mode, monkeypatch):
     backbone, (cases, draws) = random_backbone(objective, (2, 2), False), (1, 1) if mode == "compiled" else (2, 2)
     shape = PromptShape(cases, draws, 2, 4, known, 4 - known)
-    session = Session(backbone, Decoder(backbone, torch.float32), shape, compile=mode == "compiled")
-    session.is_static = mode != "sliced"
+    if mode == "static":
+        monkeypatch.setenv("CXX", "none")
+    session = Session(backbone, Decoder(backbone, torch.float32), shape, compile=mode != "sliced")
     for _ in range(2):  # a session is reused
         examples, history = random_tokens(backbone, cases, 2, 4), random_tokens(backbone, cases, known)
         noise = torch.randn(session.noise.shape)
@@ -94,7 +95,7 @@ def test_long_rollouts_extend_short_ones_in_a_fixed_cache(trained, recipe):
     assert long.shape == (44, 1, 256)
     assert np.isfinite(long).all()
     np.testing.assert_allclose(long[:9], short, atol=1e-4)
-    assert model.continuation._session.cache_info().currsize == 2  # the first window, and all the later ones
+    assert len(model.continuation.sessions.kept) == 2  # the first window, and all the later ones
 
 
 def test_later_windows_go_on_from_the_latest_frames_with_examples_in_step(trained):

@@ -87,8 +87,14 @@ def test_accumulation_changes_nothing(tmp_path):
 
 @pytest.mark.parametrize(("factor", "cause"), [(float("nan"), "to nan"), (100.0, "the loss went from")])
 def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, factor, cause):
+    def spoil_weights(step):
+        if step == 11:
+            task.head.weight.data *= factor
+        return 1.0
+
+    task = Regression(spoil_weights)
     with pytest.raises(PdeherdError, match=f"by step 12: .*{cause}.* last good checkpoint is .*step-000000008"):
-        train(tmp_path, Regression(lambda step: factor if step >= 11 else 1.0))
+        train(tmp_path, task)
     torch.testing.assert_close(train(tmp_path, Regression()), train(tmp_path / "clean", Regression()), atol=0, rtol=0)
 
 

@@ -20,52 +20,79 @@ def test_tuned_training_and_forecasts_equal_plain_ones(tmp_path, recipe):
     fast, plain = ([record["loss"] for record in metrics(tmp_path / name)] for name in ("True", "False"))
     assert fast == pytest.approx(plain, rel=5e-3, abs=1e-3)
     here, on_cpu = (library.load(tmp_path / "True", device=device, precision="fp32") for device in (None, "cpu"))
-    for seed in range(6):  # past the calls that come before a capture
+    for seed in range(6):
         frames = np.sin(np.arange(256) / 40 + seed + np.arange(10)[:, None, None] / 5)
         ours, reference = (model.forecast(frames[:1], frames[None], 2, 2, seed).samples for model in (here, on_cpu))
         assert np.linalg.norm(ours - reference) < 0.02 * np.linalg.norm(reference)
 
 
-GPU_ONLY = [
-    "foundation",
-    "shipped_1d",
-    "herd_2d",
-    "zebra_2d",
-    "ipot_dynamics",
-    "zebra_unet",
-    "coral_dynamics",
-    "aroma_dynamics",
-    "aroma_herd",
-    "ipot_steady",
-    "coral_geometry",
-]
+def run_beside_the_cpu(folder, job, precision, engine="single"):
+    """The losses and the test error of a compiled run on this machine's device, and of a plain one on its CPU."""
+    runs = []
+    for name, own, compile in (("tuned", precision, True), ("plain", "fp32", False)):
+        settings = [
+            f"{stage}train.{key}" for stage in ("", "tokenizer.") for key in (f"precision={own}", f"compile={compile}")
+        ]
+        environment = {"PDEHERD_CACHE": str(folder / f"cache-{name}")} | (
+            {} if compile else {"CUDA_VISIBLE_DEVICES": ""}
+        )
+        arguments = (
+            *SMOKE,
+            *job.split(),
+            *settings,
+            f"engine={engine if compile else 'single'}",
+            f"output={folder / name}",
+        )
+        runs += start_ranks(1, "-m", "pdeherd", "finetune", *arguments, environment=environment)
+    finish(runs, seconds=450)
+    return [
+        [*(record["loss"] for record in metrics(folder / name)), evaluation(folder / name)["relative_l2"]]
+        for name in ("tuned", "plain")
+    ]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", ["timeflow", *(pytest.param(recipe, marks=needs_gpu) for recipe in GPU_ONLY)])
-def test_tuned_mixtures_and_heads_equal_plain_ones_on_the_cpu(tmp_path, trained, monkeypatch, recipe):
-    backbone = [f"backbone={trained('herd_1d')}"] * (recipe == "zebra_unet")
-    for tuned in (True, False):
-        exact = [
-            f"{stage}train.{key}" for stage in ("", "tokenizer.") for key in ("precision=fp32", f"compile={tuned}")
-        ]
-        monkeypatch.setenv("PDEHERD_CACHE", str(tmp_path / f"cache-{tuned}"))
-        job = [
-            "-m",
-            "pdeherd",
-            "finetune",
-            *SMOKE,
-            f"recipe={recipe}",
-            *backbone,
-            *exact,
-            f"output={tmp_path / str(tuned)}",
-        ]
-        finish(start_ranks(1, *job, environment={} if tuned else {"CUDA_VISIBLE_DEVICES": ""}), seconds=400)
-    fast, plain = ([record["loss"] for record in metrics(tmp_path / name)] for name in ("True", "False"))
-    assert fast == pytest.approx(plain, rel=2e-2, abs=1e-3)
-    assert evaluation(tmp_path / "True")["relative_l2"] == pytest.approx(
-        evaluation(tmp_path / "False")["relative_l2"], rel=0.03
-    )
+def test_a_tuned_head_equals_a_plain_one_on_the_cpu(tmp_path):
+    tuned, plain = run_beside_the_cpu(tmp_path, "recipe=timeflow", "fp32")
+    assert tuned == pytest.approx(plain, rel=2e-2, abs=1e-3)
+
+
+# The slowest come first, so that the workers end together.
+JOBS = [
+    "recipe=foundation",
+    "recipe=shipped_1d",
+    "recipe=aroma_herd",
+    "recipe=coral_herd",
+    "recipe=aroma_dynamics",
+    "recipe=zebra_2d",
+    "recipe=herd_2d data=vorticity",
+    "recipe=zebra_1d",
+    "recipe=zebra_gmm",
+    "recipe=foundation_1d",
+    "recipe=adapt backbone=herd-1d data=kuramoto_sivashinsky finetune.lora_rank=2",
+    "recipe=zebra_unet backbone=herd-1d data=advection",
+    "recipe=coral_dynamics",
+    "recipe=coral_geometry",
+    "recipe=ipot_dynamics",
+    "recipe=ipot_steady",
+    "recipe=timeflow",
+]
+
+
+@needs_gpu
+@pytest.mark.parametrize("job", JOBS, ids=lambda job: job.split()[0].removeprefix("recipe="))
+def test_each_recipe_in_compiled_bf16_follows_the_cpu(tmp_path, job):
+    tuned, plain = run_beside_the_cpu(tmp_path, job, "bf16")
+    print("DEVIATION", job, np.round(np.array(tuned) / np.array(plain) - 1, 4))
+    assert tuned == pytest.approx(plain, rel=0.05, abs=1e-3)
+
+
+@needs_gpu
+@pytest.mark.parametrize("engine", ["ddp", "zero1", "zero3"])
+def test_each_engine_on_one_gpu_follows_the_cpu(tmp_path, engine):
+    """On 100 points some biases have a length that would leave their neighbours in ZeRO's buffer unaligned."""
+    tuned, plain = run_beside_the_cpu(tmp_path, "recipe=herd_1d data=advection data.physics.points=100", "fp32", engine)
+    assert tuned == pytest.approx(plain, rel=1e-2, abs=1e-3)
 
 
 @needs_gpu
@@ -79,7 +106,7 @@ def test_solvers_equal_those_on_the_cpu(name):
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 3e-2)])
 def test_the_shipped_model_forecasts_as_on_the_cpu(precision, tolerance):
     here, on_cpu = library.load("herd-1d", precision=precision), library.load("herd-1d", device="cpu", precision="fp32")
-    for seed in range(6):
+    for seed in range(10):  # past the passes that come before a capture
         example, query = GeneratedSplit.of(smoke("data=burgers", f"data.seed={seed}").data, "test").solve(
             range(2), torch.device("cpu")
         )

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pdeherd.runtime import openmp as _openmp  # noqa: F401  (it must come before torch)
 from pdeherd.runtime.errors import PdeherdError
 
 if TYPE_CHECKING:

@@ -25,7 +25,7 @@ def _started(settings: Settings) -> Iterator["World"]:
     from pdeherd.runtime.launch import launched
 
     keep_freed_memory()
-    with launched(settings.engine) as world:
+    with launched(settings.engine, whole_weights=bool(settings.head.kind)) as world:
         data = settings.shards.source or ",".join(each.path or each.name for each in settings.datasets)
         say(
             f"recipe={settings.recipe} data={data} size={settings.size} engine={world.engine} "

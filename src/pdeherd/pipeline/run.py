@@ -30,6 +30,7 @@ from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import atomic, copy_unless_there, remove, write_json, write_text, write_versioned
 from pdeherd.runtime.model_folder import describe
 from pdeherd.runtime.world import World
+from pdeherd.training.batch_size import check_batches_are_possible
 from pdeherd.training.checkpoints import Checkpoints, changed_inputs
 from pdeherd.training.engine import Engine
 from pdeherd.training.loop import Training, Weights
@@ -48,6 +49,7 @@ class Run(ABC):
         self.settings, self.described, self.world = settings, settings, world
         self.folder = folder = output_folder(settings)
         check_batch(settings.train, world.size, "train")
+        check_batches_are_possible(settings, world)
         if settings.hub.repo:
             hub.require_repo_id(settings.hub.repo)
         world.on_first_rank(lambda: check_free_or_same(folder, settings))

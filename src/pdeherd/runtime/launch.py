@@ -15,18 +15,23 @@ import torch
 import torch.distributed as dist
 
 from pdeherd.runtime.choices import Engine
-from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.errors import Interrupted, PdeherdError
+from pdeherd.runtime.memory import out_of_memory_as_error
 from pdeherd.runtime.world import World
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 @contextmanager
-def launched(engine: Engine | None = None) -> Iterator[World]:
-    """Connect the ranks that accelerate, torchrun or srun started, and turn signals into an orderly stop."""
+def launched(engine: Engine | None = None, whole_weights: bool = False) -> Iterator[World]:
+    """Connect the ranks that accelerate, torchrun or srun started, and turn signals into an orderly stop.
+
+    With `whole_weights`, nothing in this launch can have its weights divided, so zero3 becomes zero2.
+    """
     _adopt_slurm_ranks()
     size = int(os.environ.get("WORLD_SIZE", 1))
-    world = World(_choose_engine(engine, size), int(os.environ.get("RANK", 0)), size)
+    engine = _choose_engine(engine, size)
+    world = World("zero2" if whole_weights and engine == "zero3" else engine, int(os.environ.get("RANK", 0)), size)
 
     def note_signal(number: int, frame: FrameType | None) -> None:
         if world.signalled and number == signal.SIGINT and world.size == 1:
@@ -35,10 +40,16 @@ def launched(engine: Engine | None = None) -> Iterator[World]:
 
     handled = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, note_signal) for number in handled}
+    ends_together = False
     try:
         if world.engine != "single":
             _connect(world)
-        yield world
+        with out_of_memory_as_error("pdeherd", "Free some memory or use less data, then run the same command."):
+            yield world
+        ends_together = True
+    except Interrupted:
+        ends_together = True
+        raise
     except RuntimeError as error:
         if world.size > 1 and (isinstance(error, dist.DistError) or "gloo" in str(error).lower()):
             raise PdeherdError(
@@ -47,6 +58,10 @@ def launched(engine: Engine | None = None) -> Iterator[World]:
             ) from error
         raise
     finally:
+        atexit.unregister(_disconnect)
+        # NCCL's shutdown waits for all ranks, so after a failure of its own a rank must leave without it.
+        if world.engine != "single" and (ends_together or world.device.type == "cpu"):
+            atexit.register(_disconnect)
         for number, handler in previous.items():
             signal.signal(number, handler)
 
@@ -81,17 +96,30 @@ def _choose_engine(asked: Engine | None, size: int) -> Engine:
 
 def _connect(world: World) -> None:
     if world.device.type == "cuda":
-        world.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+        # With --gpus-per-task=1 every rank sees one GPU. DeepSpeed and accelerate take LOCAL_RANK as its index.
+        index = int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
+        world.device, os.environ["LOCAL_RANK"] = torch.device("cuda", index), str(index)
         torch.cuda.set_device(world.device)
-    backend = "nccl" if world.device.type == "cuda" else "gloo"
-    timeout = timedelta(seconds=float(os.environ.get("PDEHERD_TIMEOUT", 1800)))
-    if not dist.is_initialized():
-        if "WORLD_SIZE" in os.environ:
-            dist.init_process_group(backend, timeout=timeout)
-        else:  # a distributed engine in a plain process: a world of one
-            dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
-            os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
-        atexit.register(dist.destroy_process_group)
+    if seconds := os.environ.get("PDEHERD_TIMEOUT"):
+        world.timeout = timedelta(seconds=float(seconds))
     # DeepSpeed and accelerate use names that torch is retiring, and torch says so at every step.
     warnings.filterwarnings("ignore", r"`(torch\.distributed\.\w+|broadcast_buffers)` is deprecated", FutureWarning)
-    world.control = dist.new_group(backend="gloo", timeout=timeout)
+    backend = "nccl" if world.device.type == "cuda" else "gloo"
+    try:
+        if not dist.is_initialized():
+            if "WORLD_SIZE" in os.environ:
+                dist.init_process_group(backend, timeout=world.timeout)
+            else:  # a distributed engine in a plain process: a world of one
+                dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+                os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
+        world.control = dist.new_group(backend="gloo", timeout=world.timeout)
+    except RuntimeError as error:
+        raise PdeherdError(
+            f"Rank {world.rank} could not connect to the other ranks. Check MASTER_ADDR and MASTER_PORT, and set "
+            f"GLOO_SOCKET_IFNAME to the network interface that joins the nodes, such as eth0. ({str(error)[:200]})"
+        ) from error
+
+
+def _disconnect() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()

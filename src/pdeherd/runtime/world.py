@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -24,6 +25,7 @@ class World:
     device: torch.device = field(default_factory=default_device)
     control: Any = None  # a gloo group, so that agreeing on something never waits for the GPU
     signalled: bool = False
+    timeout: timedelta = timedelta(minutes=30)  # how long a rank waits for the others
 
     @property
     def is_first(self) -> bool:

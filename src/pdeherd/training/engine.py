@@ -10,7 +10,7 @@ from accelerate.state import AcceleratorState
 from torch import Tensor
 
 from pdeherd.config.settings import TrainSettings
-from pdeherd.runtime.acceleration import Replayed
+from pdeherd.runtime.acceleration import CudaGraph
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.world import World
 from pdeherd.training.optimizer import Optimizer
@@ -31,7 +31,7 @@ class Engine:
             raise PdeherdError(f"accelerate sees {self.accelerator.num_processes} of {world.size} ranks.")
         is_alone_on_gpu = world.engine == "single" and world.device.type == "cuda"
         self._captures = settings.compile and task.capturable and is_alone_on_gpu
-        self._graphs: dict[tuple[Any, ...], tuple[list[Batch], Replayed[Metrics]]] = {}
+        self._graphs: dict[tuple[Any, ...], tuple[list[Batch], CudaGraph[Metrics]]] = {}
 
     def _accelerate(self, cpu: bool, **options: Any) -> Accelerator:
         # The launcher's choices were read into `world.engine`; left in place, they would override it.
@@ -66,14 +66,14 @@ class Engine:
             return self._update(batches)
         shapes = tuple(value.shape if torch.is_tensor(value) else value for value in batches[0].values())
         if shapes not in self._graphs:
-            other = next((replay for _, replay in self._graphs.values()), None)
-            self._graphs[shapes] = batches, Replayed(lambda: self._update(batches), beside=other)
-        inputs, replay = self._graphs[shapes]
+            other = next((graph for _, graph in self._graphs.values()), None)
+            self._graphs[shapes] = batches, CudaGraph(beside=other)
+        inputs, graph = self._graphs[shapes]
         for kept, fresh in zip(inputs, batches, strict=True):
             for name, value in kept.items():
                 if torch.is_tensor(value):
                     value.copy_(fresh[name])
-        return {name: value.clone() for name, value in replay().items()}
+        return {name: value.clone() for name, value in graph(lambda: self._update(inputs)).items()}
 
     def _update(self, batches: list[Batch]) -> Metrics:
         self.optimizer.zero_grad()
@@ -87,9 +87,10 @@ class Engine:
         return average(results)
 
     @torch.no_grad()
-    def validate(self, steps: int) -> Metrics:
+    def evaluate(self, split: Split, steps: int) -> Metrics:
+        """The metrics on the split's first batches, without an update."""
         self.module.eval()
-        batches = (batch for step in range(steps) for batch in self._micro_batches("validation", step))
+        batches = (batch for step in range(steps) for batch in self._micro_batches(split, step))
         metrics = average([self.module(self._on_device(batch)) for batch in batches])
         self.module.train()
         return metrics
@@ -99,6 +100,8 @@ class Engine:
         return {name: tensor.to("cpu", copy=True) for name, tensor in self.task.state_dict().items()}
 
     def close(self) -> None:
+        self._graphs.clear()
+        self.optimizer.zero_grad()  # the gradients lie in the graphs' memory, and would keep it
         self.accelerator.free_memory()
         AcceleratorState._reset_state(reset_partial_state=True)  # a singleton, and the next stage has its own settings
 

@@ -12,7 +12,9 @@ from torch import Tensor
 from pdeherd.config.settings import TrainSettings
 from pdeherd.runtime.console import progress, say
 from pdeherd.runtime.errors import Interrupted, PdeherdError
+from pdeherd.runtime.memory import out_of_memory_as_error
 from pdeherd.runtime.world import World
+from pdeherd.training.batch_size import LESS_MEMORY, check_step_fits
 from pdeherd.training.checkpoints import Checkpoints, Position
 from pdeherd.training.engine import Engine, average
 from pdeherd.training.task import Metrics, Task
@@ -59,17 +61,13 @@ class Training:
                 return weights
             self.task.load_state_dict(weights)
             say(f"{self.label}: resuming at step {self.position.step}")
+        check_step_fits(self.task, self.settings, self.world, self.label)
         self.engine = start_engine(self.task, self.settings, self.world, moments)
         self.world.on_first_rank(lambda: self.tracker.start(self.position.step))
         try:
-            with progress(self.label) as show:
+            with out_of_memory_as_error(self.label, LESS_MEMORY), progress(self.label) as show:
                 self._train(show)
             return self.engine.weights()
-        except torch.OutOfMemoryError as error:
-            raise PdeherdError(
-                f"{self.label} ran out of GPU memory. Raise train.accumulation, use more ranks or set "
-                "train.activation_checkpointing=true; none of these changes the result."
-            ) from error
         finally:
             self.tracker.close()
             self.checkpoints.wait()
@@ -115,15 +113,12 @@ class Training:
         """Check the steps since the last review, log them, and validate if it is time."""
         position, settings = self.position, self.settings
         record: Record = {"step": position.step, **self._over_ranks(average(recent)), "rate": rate}
-        if position.first_loss is None:
-            position.first_loss = record["loss"]
-        if not record["loss"] <= position.first_loss + 3 * abs(position.first_loss) + 3:
-            raise self._diverged(f"the loss went from {position.first_loss:.3g} to {record['loss']:.3g}")
+        self._check_divergence(record["loss"])
         before, after = (
             step * settings.validations // position.total for step in (position.step - len(recent), position.step)
         )
         if after > before:
-            validation = self._over_ranks(self.engine.validate(VALIDATION_STEPS))
+            validation = self._over_ranks(self.engine.evaluate("validation", VALIDATION_STEPS))
             record |= {f"validation_{name}": value for name, value in validation.items()}
         now = time.perf_counter()
         elapsed, self._clock = self.world.gather(now - self._clock)[0], now
@@ -134,6 +129,19 @@ class Training:
         record |= {"engine": type(self.engine.module).__name__, "world_size": self.world.size}
         self.world.on_first_rank(lambda: self._log(record))
         return record
+
+    def _check_divergence(self, loss: float) -> None:
+        """A high loss may come from hard batches, so it counts only if the first batch has become as bad."""
+        if self.position.first_loss is None:
+            self.position.first_loss = loss
+        first = self.position.first_loss
+        limit = first + 3 * abs(first) + 3
+        if math.isfinite(loss) and loss > limit:
+            done, self.task.done = self.task.done, 0.0
+            loss = self._over_ranks(self.engine.evaluate("train", 1))["loss"]
+            self.task.done = done
+        if not (math.isfinite(loss) and loss <= limit):
+            raise self._diverged(f"the loss went from {first:.3g} to {loss:.3g}")
 
     def _log(self, record: Record) -> None:
         self.checkpoints.raise_if_failed()

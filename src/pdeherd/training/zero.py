@@ -4,9 +4,11 @@ import logging
 from typing import Any
 
 import deepspeed
+import torch.distributed as dist
 from accelerate import DeepSpeedPlugin, InitProcessGroupKwargs
 from torch import Tensor
 
+from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.training.engine import Engine, average
 from pdeherd.training.optimizer import Group, Partition
@@ -25,6 +27,10 @@ class ZeroEngine(Engine):
         on_cpu = self.world.device.type == "cpu"
         if on_cpu:  # this operation takes half a minute to build, and gloo does its job
             deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        if deepspeed.utils.groups._WORLD_GROUP is None:  # the one that DeepSpeed would make ignores our timeout
+            deepspeed.utils.groups._WORLD_GROUP = dist.new_group(timeout=self.world.timeout)
+        if self.world.engine != f"zero{self.stage}":
+            say(f"This stage keeps its weights whole, so it runs as zero{self.stage}.")
         if self.stage == 3:
             self._gather_by_block()
         bucket = min(BUCKET, 2 * sum(sum(group.sizes) for group in self.optimizer.groups))
@@ -34,10 +40,12 @@ class ZeroEngine(Engine):
             "gradient_accumulation_steps": self.settings.accumulation,
             "gradient_clipping": self.settings.clip,
             "zero_allow_untested_optimizer": True,
+            "timers": {"throughput": {"enabled": False}},  # it waits for the device twice a step
             "zero_optimization": {
                 "stage": self.stage,
                 "reduce_bucket_size": bucket,
                 "allgather_bucket_size": bucket,
+                "parameter_alignment": True,  # compiled kernels assume that weights start on 16 bytes
                 "sub_group_size": 1 << 62,  # one flat part per group
             },
         }

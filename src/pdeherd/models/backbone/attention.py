@@ -1,6 +1,6 @@
 """Fused attention that never looks at other packed sequences, with the best kernel for the device."""
 
-from importlib.util import find_spec
+from functools import cache
 from typing import Any, Protocol
 
 import torch
@@ -13,6 +13,8 @@ from pdeherd.models.backbone.layout import Layout
 from pdeherd.runtime.acceleration import can_compile, compiled
 
 Heads = Float[Tensor, "row head position size"]
+# From this length the fused causal kernels repay a compilation for each pack, where FlexAttention needs one for all.
+LONG_ROW = 4096
 
 
 class Attention(Protocol):
@@ -72,10 +74,34 @@ class Flash:
         return mixed.unflatten(0, (len(query), -1)).transpose(1, 2)
 
 
+class Causal:
+    """One call of PyTorch's fused causal kernel for each packed sequence. It needs no mask."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.lengths = layout.first_visible.unique_consecutive(return_counts=True)[1].tolist()
+
+    def __call__(self, query: Heads, key: Heads, value: Heads, scale: float) -> Heads:
+        sequences = zip(*(heads.split(self.lengths, 2) for heads in (query, key, value)), strict=True)
+        mixed = [F.scaled_dot_product_attention(*heads, is_causal=True, scale=scale) for heads in sequences]
+        return torch.cat([heads.transpose(1, 2) for heads in mixed], 1).transpose(1, 2)
+
+
+@cache
+def has_flash_attention() -> bool:
+    """A build for another torch fails to import, and flash-attn 4 has the same name without this function."""
+    try:
+        from flash_attn import flash_attn_varlen_func  # noqa: F401
+    except (ImportError, OSError, RuntimeError):
+        return False
+    return True
+
+
 def best_attention(layout: Layout, rows: int, whole_frames: bool, dtype: torch.dtype, compile: bool) -> Attention:
     device = layout.source.device
     if device.type == "cpu":
         return Blocked(layout)
-    if dtype == torch.bfloat16 and not whole_frames and find_spec("flash_attn"):
+    if dtype == torch.bfloat16 and not whole_frames and has_flash_attention():
         return Flash(layout, rows)
-    return Flex(layout) if compile and can_compile(device) else Masked(layout)
+    if compile and can_compile(device) and (whole_frames or len(layout) < LONG_ROW):
+        return Flex(layout)
+    return Masked(layout) if whole_frames else Causal(layout)

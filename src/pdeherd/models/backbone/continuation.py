@@ -1,7 +1,7 @@
 """Continuing a prompt of tokens for any number of frames."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from dataclasses import replace
 
 import torch
 from jaxtyping import Float, Shaped
@@ -10,7 +10,8 @@ from torch import Tensor
 from pdeherd.models.backbone.decoder import Decoder
 from pdeherd.models.backbone.layout import row_length
 from pdeherd.models.backbone.llama import Backbone, Trajectories
-from pdeherd.models.backbone.session import Frames, PromptShape, Session
+from pdeherd.models.backbone.session import Frames, PromptShape
+from pdeherd.models.backbone.session_pool import SessionPool
 from pdeherd.runtime.acceleration import product_dtype
 from pdeherd.runtime.choices import Precision
 from pdeherd.runtime.errors import PdeherdError
@@ -28,14 +29,10 @@ class Continuation:
         precision: Precision = "auto",
         compile: bool | None = None,
     ) -> None:
-        """`compile` defaults to true only where it soon repays itself: token by token, on a GPU."""
+        """`compile` repays its start-up only over many forecasts of one shape, so it is off by default."""
         self.backbone, self.window, self.most_examples = backbone.eval(), window, most_examples
-        self.compile = backbone.device.type == "cuda" and not backbone.whole_frames if compile is None else compile
-        self.decoder = Decoder(backbone, product_dtype(precision, backbone.device))
-        self._session = lru_cache(4)(self._new_session)
-
-    def _new_session(self, tokens: FrameTokens, shape: PromptShape) -> Session:
-        return Session(self.backbone.on(tokens), self.decoder, shape, self.compile)
+        decoder = Decoder(backbone, product_dtype(precision, backbone.device))
+        self.sessions = SessionPool(backbone, decoder, bool(compile))
 
     def require_room(self, examples: int) -> None:
         if examples and not self.most_examples:
@@ -64,7 +61,8 @@ class Continuation:
     ) -> Iterator[tuple[slice, Drawn]]:
         """One continuation of each case at each temperature, from the latest of its `known` frames.
 
-        Past the window, the model goes on from its latest frames, so memory does not grow with `steps`.
+        Past the window, the model goes on from its latest frames, so memory does not grow with `steps`. Any number
+        of cases and draws may be given: they run in batches that fit, which changes results only by rounding.
         """
         backbone, draws = self.backbone.on(tokens), len(temperatures)
         generators = [torch.Generator().manual_seed(int(seed)) for seed in seeds]
@@ -94,11 +92,18 @@ class Continuation:
     ) -> Drawn:
         """Draws share their prompt in the first window; after it, each has a history of its own."""
         cases, branches = recent.shape[:2]
-        history: Frames = recent.flatten(0, 1)
         frames = noise.shape[2] // self.backbone.units_per_frame
         draws = noise.shape[1] // branches
-        shape = PromptShape(len(history), draws, examples.shape[1], examples.shape[2], history.shape[1], frames)
-        new = self._session(tokens, shape).run(
-            examples.repeat_interleave(branches, 0), history, noise.flatten(0, 1), temperatures.repeat(cases)
-        )
+        shape = PromptShape(cases * branches, draws, examples.shape[1], examples.shape[2], recent.shape[2], frames)
+        history: Frames = recent.flatten(0, 1)
+        noise, temperatures = noise.view(-1, draws, *noise.shape[2:]), temperatures.repeat(cases).view(-1, draws)
+        new = history.new_empty(len(history), draws, frames, *history.shape[2:])
+
+        def run(rows: slice, own: slice) -> None:
+            drawn = noise[rows, own]
+            session = self.sessions.get(tokens, replace(shape, cases=len(drawn), draws=drawn.shape[1]))
+            shown = examples[torch.arange(rows.start, rows.stop, device=examples.device) // branches]
+            new[rows, own] = session.run(shown, history[rows], drawn.flatten(0, 1), temperatures[rows, own].flatten())
+
+        self.sessions.in_batches(tokens, shape, branches, run)
         return new.view(cases, -1, *new.shape[2:])

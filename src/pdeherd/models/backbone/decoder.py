@@ -16,7 +16,7 @@ from pdeherd.runtime.acceleration import product_dtype
 Cache = Float[Tensor, "2 row head position size"]
 
 
-class Product:
+class Linear:
     """Multiplies by one fixed matrix."""
 
     def __init__(self, matrix: Float[Tensor, "output input"]) -> None:
@@ -40,15 +40,15 @@ class Product:
 class FusedLayer:
     """The norms' gains are folded into the matrices that follow them."""
 
-    query_key_value: Product
-    output: Product
-    gate_up: Product
-    down: Product
+    query_key_value: Linear
+    output: Linear
+    gate_up: Linear
+    down: Linear
 
 
 class Decoder:
     def __init__(self, backbone: Backbone, dtype: torch.dtype) -> None:
-        self.heads = backbone.settings.heads
+        self.heads, self.dtype = backbone.settings.heads, dtype
         self.head_size = backbone.settings.width // self.heads
         self.scale = self.head_size**-0.5
         self.layers = []
@@ -61,7 +61,7 @@ class Decoder:
                 torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight]) * layer.post_attention_layernorm.weight,
                 mlp.down_proj.weight,
             )
-            self.layers.append(FusedLayer(*(Product(matrix.detach().to(dtype)) for matrix in matrices)))
+            self.layers.append(FusedLayer(*(Linear(matrix.detach().to(dtype)) for matrix in matrices)))
 
     def new_caches(self, rows: int, positions: int, dtype: torch.dtype | None = None) -> list[Cache]:
         like = self.layers[0].output.matrix

@@ -1,18 +1,28 @@
-"""Cached decoding of one window, on buffers that never move, so that a CUDA graph can replay it."""
+"""Decoding one window with a KV cache, on buffers that never move, so that a CUDA graph can replay it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pdeherd.models.backbone.decoder import Cache, Decoder
-from pdeherd.models.backbone.llama import Backbone, Trajectories
-from pdeherd.runtime.acceleration import Replayed, compiled
+from pdeherd.models.backbone.layout import row_length
+from pdeherd.models.backbone.llama import Backbone, Hidden, Trajectories
+from pdeherd.runtime.acceleration import CudaGraph, can_compile, compiled
 
 Frames = Shaped[Tensor, "case time cell code"]
+PREFILL_CHUNK = 1024  # positions; it keeps masks and scores linear in the context
+# A capture costs about as much as this many eager passes save.
+PASSES_TO_REPAY_A_CAPTURE = 64
+LAUNCH_BOUND_TOKENS = 1 << 15  # a larger pass keeps the GPU busy without a graph
+MOST_INTERLEAVED_DRAWS = 32
+# cuDNN's attention is left out, because it plans anew for every shape.
+ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -24,19 +34,46 @@ class PromptShape:
     known_frames: int
     new_frames: int
 
+    @property
+    def sequence(self) -> tuple[int, ...]:
+        return (self.example_frames,) * self.examples + (self.known_frames + self.new_frames,)
+
+
+def interleaves_draws(backbone: Backbone, compile: bool) -> bool:
+    """Whether all draws of a case share one cache: the prompt, the first token of each, the second of each, ..."""
+    return not backbone.whole_frames and (compile or backbone.device.type == "cuda")
+
+
+def bytes_needed(backbone: Backbone, decoder: Decoder, shape: PromptShape, compile: bool) -> int:
+    """An estimate of a session's peak: its caches, and the activations of a prefill or of a step."""
+    settings, per_frame = backbone.settings, backbone.tokens.per_frame
+    length, new = row_length((shape.sequence,), per_frame), shape.new_frames * per_frame
+    cached = length + (shape.draws - 1) * (new if interleaves_draws(backbone, compile) else length)
+    caches = cached * 2 * settings.depth * settings.width * decoder.dtype.itemsize
+    if backbone.device.type == "cpu":  # its caches are fp32, and its batches too small for the rest to matter
+        return shape.cases * caches * 4 // decoder.dtype.itemsize
+    in_flight = max(min(length - new, PREFILL_CHUNK + per_frame), shape.draws * per_frame // backbone.units_per_frame)
+    activations = 4 * in_flight * (8 * settings.width + 3 * settings.mlp_width)
+    inputs = 4 * length * (3 * settings.width + (16 + 4 * shape.draws) * backbone.tokens.code)
+    return shape.cases * (caches + activations + inputs)
+
 
 class Session:
-    """Reads each case's prompt once, and continues it `draws` times in one batch."""
+    """Reads each case's prompt once, and continues it `draws` times in one batch.
+
+    It holds no reference to itself, so its memory is freed as soon as it is dropped.
+    """
 
     def __init__(self, backbone: Backbone, decoder: Decoder, shape: PromptShape, compile: bool) -> None:
         self.backbone, self.decoder, self.shape = backbone, decoder, shape
         tokens, device, self.lag = backbone.tokens, backbone.device, backbone.units_per_frame
         frames, rows = shape.known_frames + shape.new_frames, shape.cases * shape.draws
-        self.layout, self.tables = backbone.lay_out(((shape.example_frames,) * shape.examples + (frames,),))
+        self.layout, self.tables = backbone.lay_out((shape.sequence,))
         self.unit_length = tokens.per_frame // self.lag
         self.query_start = len(self.layout) - 2 - frames * tokens.per_frame
         self.prompt_length = self.query_start + shape.known_frames * tokens.per_frame
-        self.keys = torch.arange(len(self.layout), device=device)
+        chunk_ends = self.layout.end_visible[PREFILL_CHUNK - 1 : self.prompt_length : PREFILL_CHUNK].tolist()
+        self.chunks = list(pairwise(sorted({0, *chunk_ends, self.prompt_length})))
 
         dtype = torch.long if tokens.codebook else torch.float32
         frame_shape = tokens.cell_count, tokens.code
@@ -49,15 +86,24 @@ class Session:
         self.drawn = torch.zeros(1, dtype=torch.long, device=device)
         self.reader = backbone.after(self.examples.repeat_interleave(shape.draws, 0), frames)
 
-        self.is_static = compile or device.type == "cuda"
+        on_gpu, self.is_interleaved = device.type == "cuda", interleaves_draws(backbone, compile)
+        self.is_static = compile or on_gpu
         # For a few queries, the CPU's plain attention is several times as fast in fp32 as in bf16.
-        self.cache_dtype = None if self.is_static else torch.float32
-        self.caches = decoder.new_caches(rows, len(self.layout), self.cache_dtype)
-        self.prompts: list[Cache] = []  # where draws share their prompt, and have no copy of it
-        self.begin: Callable[[], Any] = self._begin
-        self.advance: Callable[[], Any] = compiled(self._advance, device) if compile else self._advance
-        if device.type == "cuda":
-            self.begin, self.advance = Replayed(self.begin), Replayed(self.advance)
+        cache_dtype = None if self.is_static else torch.float32
+        # Token by token on a CPU, the draws read their prompt from a cache of its own.
+        shares_prompt = not self.is_static and self.unit_length == 1 and shape.draws > 1
+        self.prompts = decoder.new_caches(shape.cases, self.prompt_length, cache_dtype) if shares_prompt else []
+        passes = shape.new_frames * self.lag
+        size = (shape.cases, self.prompt_length + passes * shape.draws)
+        self.caches = decoder.new_caches(*(size if self.is_interleaved else (rows, len(self.layout))), cache_dtype)
+        self.slots = torch.arange(max(len(self.layout), self.caches[0].shape[3]), device=device)
+
+        self.has_kernels = self.is_interleaved and on_gpu and can_compile(device)
+        self.step: Callable[[Session], None] = Session._step
+        if compile and not self.has_kernels:
+            self.step = compiled(Session._step, device)
+        self.prefill_graph = _graph(device, shape.cases * self.prompt_length, 1)
+        self.step_graph = _graph(device, rows * self.unit_length, passes)
 
     @torch.no_grad()
     def run(
@@ -72,48 +118,69 @@ class Session:
         self.history.copy_(history)
         self.noise.copy_(noise)
         self.temperature.copy_(temperatures[:, None, None])
-        self.begin()
-        for _ in range(shape.new_frames * self.lag - 1):
-            self.advance()
+        with sdpa_kernel(ATTENTION_KERNELS):
+            self.prefill_graph(self._prefill)
+            for _ in range(shape.new_frames * self.lag - 1):
+                self.step_graph(lambda: self.step(self))
         new = self.units[:, (1 + shape.known_frames) * self.lag :]
         return new.reshape(shape.cases, shape.draws, shape.new_frames, *history.shape[2:]).clone()
 
-    def _begin(self) -> None:
-        backbone, shape, length = self.backbone, self.shape, self.prompt_length
+    def _prefill(self) -> None:
+        backbone, shape = self.backbone, self.shape
         known_units = backbone.to_units(self.history)
         query = backbone.after(self.examples, shape.known_frames + shape.new_frames)
         content = [backbone.embed_trajectories(self.examples)] if self.examples.numel() else []
         if shape.known_frames:
-            content.append(query.embed(known_units, self.keys[: shape.known_frames * self.lag]).flatten(1, 2))
+            content.append(query.embed(known_units, self.slots[: shape.known_frames * self.lag]).flatten(1, 2))
         self.reader.follow(query, shape.draws)
         nothing = self.noise.new_zeros(shape.cases, 0, backbone.settings.width)
-        hidden = backbone.with_markers(torch.cat([nothing, *content], 1), self.layout.source[:length])
-        visible = self.keys[:length] < self.layout.end_visible[:length, None]
-        shared = self.decoder.new_caches(shape.cases, length, self.cache_dtype)
-        tables = self.tables.map(lambda table: table[:, :length])
-        hidden = self.decoder(hidden, tables, shared, self.keys[:length], visible)
-        if not self.is_static and self.unit_length == 1 and shape.draws > 1:
-            self.prompts = shared
-        else:
-            for cache, prompt in zip(self.caches, shared, strict=True):
-                cache.unflatten(1, (shape.cases, -1))[..., :length, :] = prompt[:, :, None]
+        hidden = backbone.with_markers(torch.cat([nothing, *content], 1), self.layout.source[: self.prompt_length])
+        hidden = self._read_prompt(hidden)
         self.units.unflatten(0, (shape.cases, -1))[:, :, : known_units.shape[1]] = known_units[:, None]
         self.drawn.zero_()
         self._draw(hidden[:, -self.unit_length :].repeat_interleave(shape.draws, 0))
 
-    def _advance(self) -> None:
+    def _read_prompt(self, prompt: Hidden) -> Hidden:
+        """Fill the caches, and return the output of the last chunk."""
+        by_case = [cache.unflatten(1, (self.shape.cases, -1)) for cache in self.prompts or self.caches]
+        for start, end in self.chunks:
+            visible = self.slots[:end] < self.layout.end_visible[start:end, None]
+            tables = self.tables.map(lambda table: table[:, start:end])  # noqa: B023
+            first_draws: list[Cache] = [cache[:, :, 0, :, :end] for cache in by_case]
+            hidden = self.decoder(prompt[:, start:end], tables, first_draws, self.slots[start:end], visible)
+        for cache in by_case:
+            if cache.shape[2] > 1:
+                cache[:, :, 1:, :, :end] = cache[:, :, :1, :, :end].clone()
+            if self.is_static and not self.has_kernels:
+                cache[..., end:, :] = 0  # a mask does not hide the NaN of an earlier forecast
+        return hidden
+
+    def _step(self) -> None:
         """Read the unit drawn last, and draw the next."""
         last = self.drawn + (self.shape.known_frames * self.lag - 1)
-        hidden = self.reader.embed(self.units.index_select(1, last + self.keys[: self.lag + 1]), last)[:, 0]
-        positions = last * self.unit_length + self.keys[self.query_start : self.query_start + self.unit_length]
+        hidden = self.reader.embed(self.units.index_select(1, last + self.slots[: self.lag + 1]), last)[:, 0]
+        positions = self.slots[self.query_start : self.query_start + self.unit_length].add(last, alpha=self.unit_length)
+        self._draw((self._read_interleaved if self.is_interleaved else self._read_by_row)(hidden, positions))
+
+    def _read_by_row(self, hidden: Hidden, positions: Int[Tensor, " new"]) -> Hidden:
         tables = self.tables.map(lambda table: table.index_select(1, positions))
         if self.is_static:
-            hidden = self.decoder(hidden, tables, self.caches, positions, self.keys <= positions[-1:, None])
-        else:
-            filled = int(positions[-1]) + 1
-            caches = [cache[:, :, :, :filled] for cache in self.caches]
-            hidden = self.decoder(hidden, tables, caches, positions, None, self.prompts)
-        self._draw(hidden)
+            return self.decoder(hidden, tables, self.caches, positions, self.slots <= positions[-1:, None])
+        filled = int(positions[-1]) + 1
+        caches = [cache[:, :, :, :filled] for cache in self.caches]
+        return self.decoder(hidden, tables, caches, positions, None, self.prompts)
+
+    def _read_interleaved(self, hidden: Float[Tensor, "row 1 width"], position: Int[Tensor, " 1"]) -> Hidden:
+        draws, prompt = self.shape.draws, self.prompt_length
+        by_case = hidden.view(self.shape.cases, draws, -1)
+        if self.has_kernels:
+            from pdeherd.models.backbone.token_kernels import decode_token
+
+            return decode_token(self.decoder, by_case, self.tables, self.caches, position, prompt).view(hidden.shape)
+        slots, new = self.slots[: self.caches[0].shape[3]], prompt + (position - prompt) * draws + self.slots[:draws]
+        visible = (slots < prompt) | ((slots <= new[:, None]) & ((new[:, None] - slots) % draws == 0))
+        tables = self.tables.map(lambda table: table.index_select(1, position))
+        return self.decoder(by_case, tables, self.caches, new, visible).view(hidden.shape)
 
     def _draw(self, hidden: Float[Tensor, "row token width"]) -> None:
         index = self.drawn + self.shape.known_frames * self.lag
@@ -121,3 +188,10 @@ class Session:
         unit = self.reader.draw(hidden, frame_before, noise, self.temperature)
         self.units.index_copy_(1, index + self.lag, unit[:, None])
         self.drawn += 1
+
+
+def _graph(device: torch.device, tokens: int, passes: int) -> Callable[[Callable[[], Any]], Any]:
+    """How to run work on so many tokens, of which one window makes so many passes."""
+    if device.type != "cuda" or tokens > LAUNCH_BOUND_TOKENS:
+        return lambda work: work()
+    return CudaGraph(CudaGraph.WARM_UP if passes > PASSES_TO_REPAY_A_CAPTURE else PASSES_TO_REPAY_A_CAPTURE)
