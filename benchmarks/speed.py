@@ -216,11 +216,15 @@ def unet_forecasts(dims: str, frames: np.ndarray) -> dict[str, float]:
 
 
 def large(peak_tflops: float) -> dict[str, Any]:
-    """The share of the card's dense bf16 peak that `size=large` reaches. Attention is counted only where it is done."""
-    fitted = {"train.batch": "2", "train.packs": "[[3]]", "train.activation_checkpointing": "false"}
+    """The share of the card's dense bf16 peak that `size=large` reaches, on one GPU's part of a batch for eight.
+
+    Attention is counted only where it is done. Muon's time is counted, and its arithmetic is not.
+    """
+    fitted = {"train.batch": "8", "train.accumulation": "4", "train.packs": "[[3]]"}
+    fitted |= {"train.activation_checkpointing": "false"}
     settings = compose({"recipe": "zebra_2d", "size": "large"} | fitted)
     work, _, length, backbone = our_training(settings)
-    rate = settings.train.batch * length / race({"ours": work}, 3, calls=3, warm_up=5)["ours"]
+    rate = settings.train.batch * length / race({"ours": work}, 2, calls=2, warm_up=5)["ours"]
     matrices = sum(weight.numel() for weight in (*backbone.model.layers.parameters(), backbone.lm_head.weight))
     flops = rate * (6 * matrices + 6 * settings.model.depth * settings.model.width * length)
     return row("train_large", "TFLOP/s", flops / 1e12, {"dense bf16 peak": peak_tflops})

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from pdeherd.config.settings import TrainSettings
-from pdeherd.runtime.acceleration import compiled, product_dtype
+from pdeherd.runtime.acceleration import product_dtype
 from pdeherd.training.task import Task
 
 MOMENTUM = 0.95
@@ -105,8 +105,6 @@ class Optimizer(torch.optim.Optimizer):
         super().__init__(listed, {"lr": settings.rate})
         self.rate, self.count = torch.zeros((), device=device), torch.zeros((), device=device)
         self.dtype = product_dtype(settings.precision, device)
-        is_tuned = settings.compile and device.type == "cuda"
-        self.orthogonalise = compiled(orthogonalise, device) if is_tuned else orthogonalise
 
     def start(self, saved: dict[str, Tensor]) -> None:
         """Set the moments, from a checkpoint or to zero. Call it once the groups have their partitions."""
@@ -143,7 +141,7 @@ class Optimizer(torch.optim.Optimizer):
         momentum = group.moments["first"].lerp_(gradient, 1 - MOMENTUM)
         nesterov = group.whole(gradient.lerp_(momentum, MOMENTUM).to(self.dtype))
         matrices = nesterov.view(len(group.shapes), group.shapes[0][0], -1)
-        direction = group.part(self.orthogonalise(matrices).flatten()).float()
+        direction = group.part(orthogonalise(matrices).flatten()).float()
         direction *= self.rate * max(1, matrices.shape[1] / matrices.shape[2]) ** 0.5
         torch._foreach_mul_(weights, 1 - self.rate * self.settings.weight_decay)
         torch._foreach_sub_(weights, _shaped_like(direction, weights))
