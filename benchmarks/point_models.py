@@ -12,7 +12,8 @@ from machine import describe
 from timing import race
 
 from pdeherd.config.compose import compose
-from pdeherd.config.settings import FieldShape
+from pdeherd.config.parts import FieldShape
+from pdeherd.config.registry import TOKENIZERS
 from pdeherd.data.clouds import Cloud
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.models.head_model import HeadModel
@@ -20,7 +21,6 @@ from pdeherd.models.heads.head import Blueprint
 from pdeherd.models.heads.ipot import Ipot
 from pdeherd.nn.neural_field import ModulatedField
 from pdeherd.runtime.acceleration import default_device, keep_freed_memory, product_dtype, products_in
-from pdeherd.tokenizers.kinds import KINDS
 
 DEVICE = default_device()
 FRAME = FrameFormat(("u",), (), False, axes=2)
@@ -65,7 +65,7 @@ def encode_and_query(recipe: str, count: int) -> str:
     settings, points, values = compose({"recipe": recipe}), torch.rand(count, 2), torch.randn(1, 1, count)
     began = time.perf_counter()
     if settings.head.has_tokenizer:
-        tokenizer = KINDS[settings.tokenizer.kind](FRAME, settings.tokenizer).to(DEVICE).eval()
+        tokenizer = TOKENIZERS[settings.tokenizer.kind](FRAME, settings.tokenizer).to(DEVICE).eval()
         tokenizer.decode(tokenizer.encode(values, points), points).cpu()
     else:
         model = HeadModel(Ipot(Blueprint(settings.head, FRAME, settings.tokenizer, 2), None).to(DEVICE), None)

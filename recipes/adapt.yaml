@@ -1,4 +1,4 @@
-defaults: [{data: files}, {size: cpu}, {engine: null}, _self_]
+defaults: [{data: files}, {size: cpu}, _self_]
 description: Go on training a pretrained model on other data, fully or with LoRA.
 
 finetune: {needs_backbone: true}

@@ -1,4 +1,4 @@
-defaults: [{data: navier_stokes}, {size: cpu}, {engine: null}, points/aroma, _self_]
+defaults: [{data: navier_stokes}, {size: cpu}, points/aroma, _self_]
 description: "AROMA: local tokens of any points, moved by a diffusion transformer."
 
 head: {kind: diffusion, width: 128, depth: 4}

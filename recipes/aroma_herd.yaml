@@ -1,4 +1,4 @@
-defaults: [{data: burgers}, {size: cpu}, {engine: null}, points/aroma, _self_]
+defaults: [{data: burgers}, {size: cpu}, points/aroma, _self_]
 description: "A backbone pretrained on AROMA's tokens: forecasts from an example, on any points."
 
 model: {objective: next_frame}

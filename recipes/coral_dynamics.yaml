@@ -1,4 +1,4 @@
-defaults: [{data: navier_stokes}, {size: cpu}, {engine: null}, points/coral, _self_]
+defaults: [{data: navier_stokes}, {size: cpu}, points/coral, _self_]
 description: "CORAL for dynamics: a neural field's codes, moved by a neural ODE."
 
 head: {kind: ode, width: 256, depth: 2}

@@ -1,4 +1,4 @@
-defaults: [{data: plate}, {size: cpu}, {engine: null}, points/coral, _self_]
+defaults: [{data: plate}, {size: cpu}, points/coral, _self_]
 description: "CORAL for steady problems: from the codes of a shape or a start to those of the solution."
 
 head: {kind: mlp, width: 128, depth: 3}

@@ -1,4 +1,4 @@
-defaults: [{data: burgers}, {size: cpu}, {engine: null}, points/coral, _self_]
+defaults: [{data: burgers}, {size: cpu}, points/coral, _self_]
 description: "A backbone pretrained on CORAL's tokens: forecasts from an example, on any points."
 
 model: {objective: next_frame}

@@ -1,4 +1,4 @@
-defaults: [{data: files}, {size: cpu}, {engine: null}, _self_]
+defaults: [{data: files}, {size: cpu}, _self_]
 description: One backbone for a mixture of 1D and 2D equations, on any grid, channels and units.
 
 tokenizer: {kind: modal, code_size: 64, modal_cells: [8, 8, 4]}

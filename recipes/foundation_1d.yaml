@@ -1,4 +1,4 @@
-defaults: [{data: files}, {size: cpu}, {engine: null}, _self_]
+defaults: [{data: files}, {size: cpu}, _self_]
 description: One backbone for a mixture of 1D equations, on any grid and in any units.
 
 tokenizer: {kind: modal, code_size: 32, modal_cells: [8, 4, 2]}

@@ -1,4 +1,4 @@
-defaults: [{data: heat}, {size: cpu}, {engine: null}, _self_]
+defaults: [{data: heat}, {size: cpu}, _self_]
 description: Continuous tokens and a whole frame per pass, in 1D. The most accurate, and the fastest.
 
 tokenizer:

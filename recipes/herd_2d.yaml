@@ -1,4 +1,4 @@
-defaults: [{data: wave_2d}, {size: cpu}, {engine: null}, _self_]
+defaults: [{data: wave_2d}, {size: cpu}, _self_]
 description: Continuous tokens and a whole frame per pass, in 2D or 3D.
 
 tokenizer:

@@ -1,4 +1,4 @@
-defaults: [{data: airfoils}, {size: cpu}, {engine: null}, points/coral, _self_]
+defaults: [{data: airfoils}, {size: cpu}, points/coral, _self_]
 description: "Infinity: the flow round an airfoil, with its lift and drag, from the shape alone."
 
 tokenizer:

@@ -1,4 +1,4 @@
-defaults: [{data: navier_stokes}, {size: cpu}, {engine: null}, _self_]
+defaults: [{data: navier_stokes}, {size: cpu}, _self_]
 description: "IPOT for dynamics: its inducing points step through time."
 
 head: {kind: ipot, width: 64, depth: 2, latents: 64}

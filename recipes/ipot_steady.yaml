@@ -1,4 +1,4 @@
-defaults: [{data: plate}, {size: cpu}, {engine: null}, _self_]
+defaults: [{data: plate}, {size: cpu}, _self_]
 description: "IPOT for steady problems: attention from any points to a few inducing points, and out to any others."
 
 head: {kind: ipot, width: 64, depth: 3, latents: 64}

@@ -1,4 +1,4 @@
-defaults: [{data: series}, {size: cpu}, {engine: null}, _self_]
+defaults: [{data: series}, {size: cpu}, _self_]
 description: "TimeFlow: a neural field over time, to fill gaps in irregular series and to forecast them."
 
 head: {kind: timeflow, width: 128, depth: 4}

@@ -1,4 +1,4 @@
-defaults: [{data: heat}, {size: cpu}, {engine: null}, _self_]
+defaults: [{data: heat}, {size: cpu}, _self_]
 description: "Zebra in 1D: discrete tokens, predicted one by one by a stock Llama."
 
 tokenizer:

@@ -1,4 +1,4 @@
-defaults: [{data: wave_2d}, {size: cpu}, {engine: null}, _self_]
+defaults: [{data: wave_2d}, {size: cpu}, _self_]
 description: "Zebra in 2D: discrete tokens, predicted one by one by a stock Llama."
 
 tokenizer:

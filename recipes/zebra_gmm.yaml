@@ -1,4 +1,4 @@
-defaults: [{data: heat}, {size: cpu}, {engine: null}, _self_]
+defaults: [{data: heat}, {size: cpu}, _self_]
 description: "Continuous Zebra: continuous tokens, predicted one by one as a mixture of Gaussians."
 
 tokenizer:

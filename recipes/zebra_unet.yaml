@@ -1,4 +1,4 @@
-defaults: [{data: advection}, {size: cpu}, {engine: null}, _self_]
+defaults: [{data: advection}, {size: cpu}, _self_]
 description: "Zebra+UNet: a backbone reads the example once, and a UNet makes the frames. 1D, 2D or 3D."
 
 head: {kind: unet, width: 64, depth: 3}

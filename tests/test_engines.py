@@ -65,7 +65,9 @@ def test_mixtures_adaptation_and_heads_on_two_ranks_match_one_process(tmp_path, 
         "coral": ["recipe=coral_geometry"],
         "aroma": ["recipe=aroma_dynamics"],
     }
-    exact = [*EXACT, "train.steps=4", "tokenizer.train.steps=4"]
+    for name in ("lora", "coral", "aroma"):
+        variants[name] += ["tokenizer.train.precision=fp32", "tokenizer.train.steps=4"]
+    exact = ["train.precision=fp32", "train.log_every=1", "train.steps=4"]
     jobs = [
         ["finetune", *SMOKE, *exact, *own, f"engine={engine}", f"output={tmp_path / name}"]
         for name, own in variants.items()

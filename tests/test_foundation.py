@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pdeherd as library
-from pdeherd.config.settings import ModelSettings, TokenizerShape
+from pdeherd.config.parts import ModalSettings
+from pdeherd.config.settings import ModelSettings
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.interleaving import CYCLE, Interleaving
 from pdeherd.data.symmetry import Symmetries
@@ -20,7 +21,7 @@ from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.tokenizers.modal import ModalTokenizer, from_standard
 
 pytestmark = pytest.mark.xdist_group("trained")
-MODAL = ModalTokenizer(FrameFormat(("u",), (256,), True), TokenizerShape(kind="modal", code_size=128))
+MODAL = ModalTokenizer(FrameFormat(("u",), (256,), True), ModalSettings(code_size=128))
 
 
 def waves(*grid, channels=1, frames=10):

@@ -8,7 +8,8 @@ import torch
 from helpers import assert_same_weights, drifting_waves, error, evaluation, pdeherd, refusal, weights
 
 import pdeherd as library
-from pdeherd.config.compose import compose, options
+from pdeherd.config.compose import compose
+from pdeherd.config.recipes import options
 from pdeherd.runtime.files import remove
 
 pytestmark = pytest.mark.xdist_group("heads")
@@ -18,8 +19,6 @@ SPARSE = "data=burgers", "data.observed=0.25"
 
 
 def run_of(trained, recipe):
-    if recipe == "shipped_1d":
-        return trained(recipe, f"backbone={trained('foundation_1d')}")
     if recipe in ("adapt", "zebra_unet"):
         return trained(recipe, "data=advection", f"backbone={trained('herd_1d')}")
     return trained(recipe)
@@ -187,7 +186,8 @@ def test_a_series_is_filled_in_any_units_of_value_and_from_any_origin_of_time(tr
 )
 def test_each_method_learns_a_travelling_wave_from_half_of_its_points(tmp_path, recipe, settings):
     np.save(tmp_path / "u.npy", drifting_waves(environments=1, per_environment=200, frames=4, seed=3))
-    steps = "tokenizer.train.steps=400", "train.steps=300", "train.batch=8", "tokenizer.train.batch=8"
+    steps = ["train.steps=300", "train.batch=8"]
+    steps += ["tokenizer.train.steps=400", "tokenizer.train.batch=8"] * (recipe != "ipot_dynamics")
     pdeherd(
         "finetune",
         f"recipe={recipe}",

@@ -1,5 +1,7 @@
 """Masks and mixed boundaries, in the tokenizers, the objectives and the UNet."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,8 @@ from helpers import randomised
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pdeherd.config.settings import HeadSettings, ModelSettings, TokenizerSettings, TokenizerShape
+from pdeherd.config.parts import ContinuousSettings, DiscreteSettings, ModalSettings, NetworkSettings, NoTokenizer
+from pdeherd.config.settings import ModelSettings
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.shown import Shown
@@ -39,7 +42,8 @@ def fitted(frames, **settings):
     torch.manual_seed(0)
     one, values = np.ones(1, int), frames.numpy()
     data = Dataset("d", ("u",), (16, 32), (False, True), one, one * len(values), lambda row: values, masked=True)
-    chosen = TokenizerSettings(cells=4, width=8, depth=1, code_size=8, codebook=16, **settings)
+    kind = partial(DiscreteSettings, codebook=16) if settings.get("kind") == "discrete" else ContinuousSettings
+    chosen = kind(cells=4, width=8, depth=1, code_size=8, **settings)
     return ConvolutionalTokenizer.untrained(Fitting({"train": data}, chosen, Symmetries(FrameFormat.of(data))))
 
 
@@ -67,7 +71,7 @@ def test_statistics_and_the_report_are_of_the_known_points_and_obstacles_cost_li
 def test_tokens_tell_a_mask_from_any_value(kind):
     tokenizer = fitted(waves(50), kind=kind)
     for _ in range(30):
-        tokenizer.loss(waves(16), TokenizerSettings())["loss"].backward()
+        tokenizer.loss(waves(16), DiscreteSettings())["loss"].backward()
     assert all(weight.grad.isfinite().all() for weight in tokenizer.encoder.parameters())
     level = tokenizer.mean.expand(3, 1, 16, 32).clone()  # filling cannot change it
     level[1, :, :4, :8] = level[2, :, :4, :6] = torch.nan
@@ -75,7 +79,7 @@ def test_tokens_tell_a_mask_from_any_value(kind):
 
 
 def test_the_shipped_kind_of_tokenizer_fills_what_is_masked():
-    tokenizer = ModalTokenizer(FrameFormat(("u",), (16, 32), False), TokenizerShape(kind="modal", code_size=32))
+    tokenizer = ModalTokenizer(FrameFormat(("u",), (16, 32), False), ModalSettings(code_size=32))
     holed = waves(4)
     miss = tokenizer.decode(tokenizer.encode(holed)) - holed
     assert miss[~holed.isnan()].square().mean().sqrt() < 0.02
@@ -130,7 +134,7 @@ def test_patches_cover_any_axis_and_keep_its_boundary(points, cells, periodic, r
 def test_only_the_periodic_axis_wraps_even_if_no_patch_divides_it():
     torch.manual_seed(0)
     frame = FrameFormat(("u",), (49, 97), (False, True))
-    tokenizer = randomised(ConvolutionalTokenizer(frame, TokenizerShape(cells=4, width=8, depth=1)))
+    tokenizer = randomised(ConvolutionalTokenizer(frame, ContinuousSettings(cells=4, width=8, depth=1)))
     frames = torch.randn(1, 1, 49, 97).repeat(3, 1, 1, 1)
     frames[1, 0, -1, 0] += 1
     frames[2, 0, 0, -1] += 1
@@ -141,7 +145,7 @@ def test_only_the_periodic_axis_wraps_even_if_no_patch_divides_it():
 
 def test_a_unet_scores_known_points_and_forecasts_finite_values():
     frame = FrameFormat(("u",), (16, 32), (False, True), masked=True)
-    unet = UNet(Blueprint(HeadSettings(kind="unet", width=8, depth=2), frame, TokenizerShape(), 2), None)
+    unet = UNet(Blueprint(NetworkSettings(kind="unet", width=8, depth=2), frame, NoTokenizer(), 2), None)
     frames, condition = waves(2), torch.ones(1, 1)
     expected = np.sqrt(np.nanmean((frames[1] - frames[0]) ** 2) / np.nanmean(frames**2))
     assert unet.loss({"frames": frames[None]}, condition)["loss"].item() == pytest.approx(expected, rel=1e-4)

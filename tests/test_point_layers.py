@@ -6,7 +6,8 @@ from helpers import randomised
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pdeherd.config.settings import FieldShape, HeadSettings, TokenizerShape
+from pdeherd.config.parts import FieldShape, IpotEncoder, IpotSettings
+from pdeherd.config.registry import TOKENIZERS
 from pdeherd.data import clouds
 from pdeherd.data.clouds import Cloud
 from pdeherd.data.frame_format import FrameFormat
@@ -14,7 +15,6 @@ from pdeherd.models.heads.head import Blueprint
 from pdeherd.models.heads.ipot import Ipot
 from pdeherd.nn import attention, neural_field
 from pdeherd.nn.neural_field import ModulatedField, _QuickWaves
-from pdeherd.tokenizers.kinds import KINDS
 
 FRAME = FrameFormat(("u", "v"), (), False, axes=2)
 
@@ -23,10 +23,11 @@ def solver(kind):
     """A network, and its function from a cloud and queries to values."""
     torch.manual_seed(0)
     if kind == "ipot":
-        head = randomised(Ipot(Blueprint(HeadSettings(width=16, latents=5), FRAME, TokenizerShape(), 2), None))
+        head = randomised(Ipot(Blueprint(IpotSettings(width=16, latents=5), FRAME, IpotEncoder(), 2), None))
         return head, lambda cloud, queries: next(head._rollout(cloud, queries, 1, None))
-    shape = TokenizerShape(kind=kind, cells=3, code_size=4, width=16, depth=2, field=FieldShape(frequency=3))
-    tokenizer = randomised(KINDS[kind](FRAME, shape), 0.1)
+    own = {"field": {"frequency": 3}} if kind == "coral" else {}
+    shape = TOKENIZERS.settings(kind)(cells=3, code_size=4, width=16, depth=2, **own)
+    tokenizer = randomised(TOKENIZERS[kind](FRAME, shape), 0.1)
     return tokenizer, lambda cloud, queries: tokenizer.sought(tokenizer.analyse(cloud), queries)
 
 

@@ -22,7 +22,7 @@ from pdeherd.pipeline.stages import Stages
 from pdeherd.runtime.files import checksum, remove, write_versioned
 from pdeherd.runtime.world import World
 from pdeherd.tokenizers.base import FrameTokens
-from pdeherd.tokenizers.kinds import load_tokenizer
+from pdeherd.tokenizers.loading import load_tokenizer
 from pdeherd.tokenizers.sequences import SequenceSampler, fit_packs
 from pdeherd.tokenizers.shard_writer import ShardWriter
 from pdeherd.tokenizers.shards import ShardSet

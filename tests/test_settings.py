@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pdeherd import PdeherdError
-from pdeherd.config.compose import compose, options
-from pdeherd.config.overrides import apply, flatten, keys_of, nest, parse
+from pdeherd.config.chosen_parts import built_in_part_keys
+from pdeherd.config.compose import compose
+from pdeherd.config.overrides import apply, keys_of, parse
+from pdeherd.config.recipes import options
 from pdeherd.config.settings import Settings
 
 
@@ -76,11 +78,6 @@ def test_any_value_is_taken_or_refused_cleanly(key, text):
         assert key.split(".")[0] in str(error)
 
 
-def test_flatten_and_nest_are_inverse():
-    content = smoke().model_dump()
-    assert nest(flatten(content)) == content
-
-
 def test_a_printed_recipe_is_a_recipe(tmp_path, capsys):
     pdeherd("recipes", "recipe=zebra_2d", "size=paper", "data=vorticity", "seed=4")
     (tmp_path / "mine.yaml").write_text(capsys.readouterr().out.replace("\n", "\r\n"), encoding="utf-8-sig")
@@ -92,7 +89,9 @@ def test_a_printed_recipe_is_a_recipe(tmp_path, capsys):
 
 def test_every_setting_is_documented():
     documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/settings.md").read_text()))
-    assert {key.replace("tokenizer.train.", "train.") for key in keys_of(Settings)} <= documented
+    assert {
+        key.replace("tokenizer.train.", "train.") for key in {*keys_of(Settings), *built_in_part_keys()}
+    } <= documented
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from vector_quantize_pytorch import ResidualVQ
 
-from pdeherd.config.settings import TokenizerSettings, TokenizerShape
+from pdeherd.config.parts import ContinuousSettings, DiscreteSettings
+from pdeherd.config.registry import TOKENIZERS
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.symmetry import Symmetries
 from pdeherd.physics.generate import GeneratedSplit
@@ -14,14 +15,16 @@ from pdeherd.pipeline.stages import Stages
 from pdeherd.runtime.world import World
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 from pdeherd.tokenizers.fitting import Fitting
-from pdeherd.tokenizers.kinds import load_tokenizer
+from pdeherd.tokenizers.loading import load_tokenizer
 from pdeherd.tokenizers.quantizer import ResidualQuantizer
 
 
 def fitted(frames, periodic=False, **settings):
     fields = tuple(f"f{index}" for index in range(frames.shape[1]))
     frame = FrameFormat(fields, tuple(frames.shape[2:]), periodic, masked=bool(frames.isnan().any()))
-    fitting = Fitting({}, TokenizerSettings(width=8, depth=1, **settings), Symmetries(frame))
+    fitting = Fitting(
+        {}, TOKENIZERS.settings(settings.get("kind", "continuous"))(width=8, depth=1, **settings), Symmetries(frame)
+    )
     vars(fitting)["training_frames"] = frames
     return ConvolutionalTokenizer.untrained(fitting)
 
@@ -58,7 +61,7 @@ def test_a_constant_field_survives():
 def test_only_a_periodic_encoder_sees_across_the_edge(periodic, dims):
     torch.manual_seed(0)
     tokenizer = ConvolutionalTokenizer(
-        FrameFormat(("u",), (32,) * dims, periodic), TokenizerShape(cells=8, width=8, depth=1)
+        FrameFormat(("u",), (32,) * dims, periodic), ContinuousSettings(cells=8, width=8, depth=1)
     )
     for weight in tokenizer.parameters():
         weight.data.normal_(std=0.3)
@@ -82,7 +85,7 @@ def test_residual_codes_match_the_library():
 
 
 def test_training_and_evaluation_reconstruct_alike():
-    frames, settings = torch.randn(64, 1, 32), TokenizerSettings(kind="discrete")
+    frames, settings = torch.randn(64, 1, 32), DiscreteSettings()
     tokenizer = fitted(frames, kind="discrete", cells=8, codebook=32)
     for _ in range(3):
         evaluated = tokenizer.eval().loss(frames, settings)["reconstruction"]

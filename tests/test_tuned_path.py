@@ -28,11 +28,10 @@ def test_tuned_training_and_forecasts_equal_plain_ones(tmp_path, recipe):
 
 def run_beside_the_cpu(folder, job, precision, engine="single"):
     """The losses and the test error of a compiled run on this machine's device, and of a plain one on its CPU."""
+    stages = ("", "tokenizer.") if smoke(*job.split()).tokenizer.is_trained else ("",)
     runs = []
     for name, own, compile in (("tuned", precision, True), ("plain", "fp32", False)):
-        settings = [
-            f"{stage}train.{key}" for stage in ("", "tokenizer.") for key in (f"precision={own}", f"compile={compile}")
-        ]
+        settings = [f"{stage}train.{key}" for stage in stages for key in (f"precision={own}", f"compile={compile}")]
         environment = {"PDEHERD_CACHE": str(folder / f"cache-{name}")} | (
             {} if compile else {"CUDA_VISIBLE_DEVICES": ""}
         )

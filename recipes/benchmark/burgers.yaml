@@ -1,5 +1,6 @@
 # E1 of MP-PDE. Tables B.1 and B.2 of the thesis.
 data: {window: 50}
+evaluation: {steps: 49}
 by_recipe:
   aroma_dynamics:
     tokenizer:

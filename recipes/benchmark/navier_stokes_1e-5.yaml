@@ -1,5 +1,6 @@
 # The Navier-Stokes data of FNO. Tables B.1 and B.2 of the thesis.
 data: {train_rows: [0, 1000], test_rows: [-200, 100000], first_frame: 9, window: 11}
+evaluation: {steps: 10}
 by_recipe:
   ipot_dynamics: {}
   aroma_dynamics:

@@ -19,7 +19,7 @@ from pdeherd.aero.foam_case import set_up_case
 from pdeherd.aero.forces import inlet_velocity
 from pdeherd.aero.mesh import Nodes, o_grid
 from pdeherd.aero.shapes import airfoil as section_of
-from pdeherd.config.settings import Section
+from pdeherd.config.section import Section
 from pdeherd.runtime.errors import PdeherdError
 
 RELAXATIONS = (0.92, 0.8)  # the first is fast, and now and then blows up

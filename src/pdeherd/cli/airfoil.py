@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import PositiveFloat
 
 from pdeherd.config.overrides import apply
-from pdeherd.config.settings import Section
+from pdeherd.config.section import Section
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import require_absent, write_json, write_text
 

@@ -4,7 +4,8 @@ from itertools import count
 from pathlib import Path
 
 from pdeherd.config.compose import compose
-from pdeherd.config.overrides import apply, check, keys_of
+from pdeherd.config.migration import stored_settings
+from pdeherd.config.overrides import apply, keys_of
 from pdeherd.config.settings import PATHS, Settings, shareable
 from pdeherd.data.readers.finding import files_by_split
 from pdeherd.evaluation.measuring import measure
@@ -45,7 +46,7 @@ def _settings(folder: Path, run: Path | None, overrides: dict[str, str]) -> Sett
     for key in overrides:
         if key != "data" and not key.startswith(("data.", "evaluation.")):
             raise unknown("key", key, [*OWN_KEYS, *valid])
-    trained = check(Settings, describe(folder)["recipe"])
+    trained = stored_settings(describe(folder)["recipe"])
     base = trained.model_dump()
     if run:  # a model does not say where its files were
         of_run = settings_of(run)

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from pdeherd.config.overrides import apply
-from pdeherd.config.settings import HubSettings, Section
+from pdeherd.config.section import Section
+from pdeherd.config.settings import HubSettings
 from pdeherd.runtime import hub
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.model_folder import describe, model_folder

@@ -1,16 +1,31 @@
 """`pdeherd recipes`."""
 
-import yaml
+from typing import get_args
 
-from pdeherd.config.compose import compose, options, read_yaml
+from pdeherd.config.compose import TYPES, compose, plugins_in
+from pdeherd.config.overrides import typed
+from pdeherd.config.recipes import data_names, options
+from pdeherd.config.registry import import_plugins
+from pdeherd.config.settings import applicable
+from pdeherd.config.yaml_files import as_yaml, read_yaml
+from pdeherd.runtime.choices import Engine
 
 
 def recipes(overrides: dict[str, str]) -> None:
-    if overrides:
-        print(yaml.safe_dump(compose(overrides).model_dump(), sort_keys=False, default_flow_style=None), end="")
+    if overrides.keys() - {"plugins"}:
+        values = applicable(compose(overrides), keeping=())
+        del values["config_version"]  # so that the recipe fills in whatever the user deletes
+        print(as_yaml(values), end="")
         return
+    import_plugins(plugins_in(typed(overrides, TYPES)))
     for name, path in options().items():
-        print(f"{name:<16}{read_yaml(path)['description']}")
+        print(f"{name:<15} {read_yaml(path).get('description', '')}")
     print()
-    for group in ("data", "size", "engine", "benchmark"):
-        print(f"{group + '=':<16}{', '.join(name for name in options(group) if name != 'files')}")
+    groups = {
+        "data": data_names(),
+        "size": options("size"),
+        "engine": get_args(Engine),
+        "benchmark": options("benchmark"),
+    }
+    for group, names in groups.items():
+        print(f"{group + '=':<16}{', '.join(name for name in names if name != 'files')}")

@@ -12,6 +12,7 @@ from pdeherd.pipeline.run_folder import check_free_or_same, output_folder
 from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import copy_unless_there
+from pdeherd.runtime.gpus import require_usable_gpu
 
 if TYPE_CHECKING:
     from pdeherd.pipeline.stages import Stages
@@ -24,6 +25,8 @@ def _started(settings: Settings) -> Iterator["World"]:
     from pdeherd.runtime.acceleration import keep_freed_memory
     from pdeherd.runtime.launch import launched
 
+    if settings.size != "cpu":
+        require_usable_gpu()
     keep_freed_memory()
     with launched(settings.engine, whole_weights=bool(settings.head.kind)) as world:
         data = settings.shards.source or ",".join(each.path or each.name for each in settings.datasets)

@@ -9,9 +9,11 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from pdeherd.config.compose import compose, is_yaml, read_yaml
+from pdeherd.config.compose import compose
 from pdeherd.config.overrides import apply
-from pdeherd.config.settings import PATHS, Section, Settings, check_batch
+from pdeherd.config.section import Section
+from pdeherd.config.settings import PATHS, Settings, check_batch
+from pdeherd.config.yaml_files import is_yaml, read_yaml
 from pdeherd.pipeline.run_folder import check_free_or_same, output_folder
 from pdeherd.runtime.errors import PdeherdError, unknown
 from pdeherd.runtime.files import packaged
@@ -49,7 +51,7 @@ def submit(overrides: dict[str, str]) -> None:
         overrides.setdefault("size", "base" if cluster.gpus_per_node else "cpu")
     if overrides.get("backbone", "null") != "null":
         overrides.setdefault("recipe", "adapt")  # as for `finetune`, which is the last job
-    settings = compose(overrides)
+    settings = compose(overrides, cluster.nodes * cluster.ranks_per_node)
     folder = output_folder(settings).resolve()
     _check(settings, cluster, folder)
     overrides |= {"size": settings.size}
@@ -83,7 +85,7 @@ def _check(settings: Settings, cluster: Cluster, folder: Path) -> None:
     check_free_or_same(folder, settings)
     ranks = cluster.nodes * cluster.ranks_per_node
     check_batch(settings.train, ranks, "train")
-    if not settings.shards.source:
+    if "tokenizer.train" not in settings.unused():
         check_batch(settings.tokenizer.train, cluster.ranks_per_node, "tokenizer.train")
     if settings.engine == "single" and ranks > 1:
         raise PdeherdError(f"engine=single would run {ranks} unconnected copies. Use engine=ddp or engine=zero1.")

@@ -1,154 +1,235 @@
-"""From `recipe=... data=... size=...` to checked settings, through Hydra."""
+"""From `recipe=... data=... size=...` and other overrides to checked settings, in the order of docs/settings.md."""
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import hydra
-import yaml
-from omegaconf import OmegaConf
-
-from pdeherd.config.overrides import apply, as_yaml, flatten, nest
-from pdeherd.config.settings import ModelSettings, Settings
-from pdeherd.runtime.errors import PdeherdError, unknown
-from pdeherd.runtime.files import packaged
+from pdeherd.config.chosen_parts import part_keys, without_keys_of_other_parts
+from pdeherd.config.hardware import default_size, with_batch_for_ranks
+from pdeherd.config.hints import unknown_key
+from pdeherd.config.migration import is_complete, is_old, migrated, stored_settings
+from pdeherd.config.overrides import (
+    Values,
+    assigned,
+    check,
+    flatten,
+    is_under,
+    keys_of,
+    merged,
+    refuse_unused,
+    typed,
+    without,
+)
+from pdeherd.config.recipes import benchmark_values, data_names, options, recipe_values
+from pdeherd.config.registry import EQUATIONS, import_plugins
+from pdeherd.config.settings import (
+    BORROWED,
+    MixedData,
+    ModelSettings,
+    Settings,
+    applicable,
+)
+from pdeherd.config.yaml_files import is_yaml, read_yaml
+from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.model_folder import describe, model_folder
 
 DEFAULT_RECIPE = "herd_1d"
-GROUPS = ("recipe", "size", "data", "engine", "benchmark")
-Layer = dict[str, Any]
+GROUPS = ("recipe", "size", "data", "benchmark")
+KINDS = ("head.kind", "tokenizer.kind")
+TYPES = keys_of(Settings) | dict.fromkeys(GROUPS, str)
 
 
-def options(group: str = "") -> dict[str, Path]:
-    """The recipes, or the choices of one group."""
-    return {path.stem: path for path in sorted((packaged("recipes") / group).glob("*.yaml"))}
+def compose(overrides: Mapping[str, Any], ranks: int | None = None) -> Settings:
+    """Strings are read as on the command line, and other Python values are taken as they are.
+
+    `ranks` is the number of processes that will train, if those are not the ones of this launch.
+    """
+    overrides = _dotted(overrides)
+    given = {key: value for key, value in typed(overrides, TYPES).items() if value is not None or key not in GROUPS}
+    file = _read_file(Path(given.pop("recipe"))) if is_yaml(str(given.get("recipe"))) else {}
+    import_plugins(plugins_in(given if "plugins" in given else file))
+    from_file = _file_settings(migrated(file) if is_old(file) else file, given)
+    wanted = from_file | given
+    base = _beside_complete(file, given) if is_complete(file) else _from_recipe(wanted)
+    if is_complete(file) or is_old(file):  # pdeherd wrote it, so it is no request of the user's
+        base, from_file = assigned(base, without(from_file, GROUPS)), {}
+    # The chosen parts tell which keys exist, and which of those are text.
+    base = without_keys_of_other_parts(assigned(base, {key: wanted[key] for key in KINDS if key in wanted}))
+    own = without(from_file | given, GROUPS)
+    own |= typed({key: overrides[key] for key in own.keys() & overrides.keys()}, TYPES | part_keys(base))
+    settings = _checked(assigned(base, own), own, base)
+    refuse_unused(settings, own, base)
+    settings = check(Settings, applicable(settings))
+    return settings if "train.batch" in wanted else with_batch_for_ranks(settings, ranks)
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, of which YAML would silently keep the last."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        if repeated := [key for key in keys if keys.count(key) > 1]:
-            raise yaml.YAMLError(f"'{repeated[0]}' is set twice. Keep one.")
-        return super().construct_mapping(node, deep)
+def plugins_in(values: Mapping[str, Any]) -> list[str]:
+    return check(Settings, {"recipe": "", "size": "", "plugins": values.get("plugins", [])}).plugins
 
 
-def is_yaml(name: str) -> bool:
-    return name.lower().endswith((".yaml", ".yml"))
+def _dotted(nested: Mapping[str, Any], prefix: str = "") -> Values:
+    """Sections that are given whole are taken key by key."""
+    flat = {}
+    for name, value in nested.items():
+        key = f"{prefix}{name}"
+        is_section = isinstance(value, Mapping) and not is_under(key, TYPES.keys() - {"data"})
+        flat |= _dotted(value, f"{key}.") if is_section else {key: value}
+    return flat
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        content = yaml.load(path.expanduser().read_bytes(), _Loader)
-    except (OSError, yaml.YAMLError) as error:
-        raise PdeherdError(f"Cannot read {path}: {error}") from error
-    if not isinstance(content, dict):
-        raise PdeherdError(f"{path} must hold settings as 'key: value' lines.")
-    return content
-
-
-def compose(overrides: Mapping[str, str]) -> Settings:
-    """Later layers win, in the order that docs/settings.md gives."""
-    rest = dict(overrides)
-    own = _own_file(rest)
-    chosen: list[Any] = [rest.pop(key, own.pop(key, None)) for key in GROUPS]
-    recipe, size, data, engine, benchmark = chosen
-    if rest.get("data.path", own.get("data.path")) is not None:
-        if data not in (None, "files"):
-            raise PdeherdError(f"data={data} and data.path= both name the data. Give one of them.")
-        data = "files"
-    data, recipe = data or own.get("data.equation"), str(recipe or DEFAULT_RECIPE)
-    size = size or ("paper" if benchmark else _default_size())
-    layers = _recipe_layers(recipe, {"data": data, "size": size, "engine": engine})
-    if benchmark:
-        layers += _benchmark_layers(str(benchmark), recipe, has_files=data == "files")
-    if (backbone := rest.get("backbone", own.get("backbone"))) not in (None, "null"):
-        layers = _inheriting(layers, str(backbone), has_data=bool(data))
-    base = _merged([*layers, {"recipe": recipe, "size": size}, own])
-    for key in ("mixture.datasets", "mixture.held_out"):
-        entries = as_yaml(key, rest.pop(key)) if key in rest else base.get(key, [])
-        base[key] = [_mixed(entry, size) for entry in (entries if isinstance(entries, list) else [entries]) if entry]
-    return apply(Settings, nest(base), rest)
-
-
-def _merged(layers: list[Layer]) -> Layer:
-    merged = {key: value for layer in layers for key, value in flatten(layer).items()}
-    filled = {key.rsplit(".", depth)[0] for key in merged for depth in range(1, key.count(".") + 1)}
-    return {key: value for key, value in merged.items() if value != {} or key not in filled}
-
-
-def _own_file(overrides: dict[str, str]) -> Layer:
-    """The settings of `recipe=FILE.yaml`, which is taken out of the overrides."""
-    if not is_yaml(overrides.get("recipe", "")):
-        return {}
-    own = flatten(read_yaml(path := Path(overrides.pop("recipe"))))
-    if own.get("backbone") == "herd-1d" and "head.kind" in own and "model.laws" not in own and "output" in own:
-        own |= {"backbone": "herd-1d-1"}  # the config.yaml of a run by release 0.2, which had one edition
-    if empty := [key for key in ("recipe", "size", "data") if not own.get(key, True)]:
+def _read_file(path: Path) -> Values:
+    file = read_yaml(path)
+    if empty := [key for key, value in file.items() if value in (None, "") and key in ("recipe", "size", "data")]:
         raise PdeherdError(f"'{empty[0]}' has no value in {path}. Give it one, or remove the line.")
-    if "data" in overrides or ("data.path" in overrides and own.get("data.equation", own.get("data"))):
-        return {key: value for key, value in own.items() if key.split(".")[0] != "data"}  # they were for other data
-    return own
+    keys = [key for name, value in file.items() for key in flatten({name: value})]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise PdeherdError(f"'{repeated[0]}' is set twice in {path}. Keep one.")
+    if "config_version" in file and not is_complete(file):
+        raise PdeherdError(f"{path} has a config_version, but not all of a run's settings. Remove that line.")
+    return file
 
 
-def _recipe_layers(recipe: str, groups: dict[str, Any]) -> list[Layer]:
-    chosen = {group: str(name) for group, name in groups.items() if name}
-    for group, name in {"": recipe, **chosen}.items():
-        if name not in options(group):
-            raise unknown(group or "recipe", name, options(group))
-    with hydra.initialize_config_dir(str(packaged("recipes").resolve()), version_base="1.3"):
-        config = hydra.compose(recipe, [f"{group}={name}" for group, name in chosen.items()])
-    composed: Any = OmegaConf.to_container(config)
-    return [
-        composed,
-        *(composed.pop(key, {}).get(chosen["size"], {}) for key in ("tokenizer_by_size", "by_size", "data_by_size")),
-    ]
+def _file_settings(file: Values, given: Values) -> Values:
+    """By dotted key. Those of its data are dropped when the command names other data."""
+    flat = flatten(_dotted(file))
+    has_other_data = "data" in given or ("data.path" in given and flat.get("data.equation", flat.get("data")))
+    return {key: value for key, value in flat.items() if not (has_other_data and is_under(key, ["data"]))}
 
 
-def _benchmark_layers(name: str, recipe: str, has_files: bool) -> list[Layer]:
-    if name not in options("benchmark"):
-        raise unknown("benchmark", name, options("benchmark"))
-    published = read_yaml(options("benchmark")[name])
-    by_recipe = published.pop("by_recipe")
-    if recipe not in by_recipe or not has_files:
-        raise PdeherdError(f"benchmark={name} needs its files as data.path=, and recipe={' or '.join(by_recipe)}.")
-    return [published, by_recipe[recipe]]
+def _data_group(wanted: Values) -> str | None:
+    data = wanted.get("data")
+    if wanted.get("data.path") is None:
+        return (name := data or wanted.get("data.equation")) and str(name)
+    if data not in (None, "files"):
+        raise PdeherdError(f"data={data} and data.path= both name the data. Give one of them.")
+    return "files"
 
 
-def _inheriting(layers: list[Layer], backbone: str, has_data: bool) -> list[Layer]:
+def _beside_complete(file: Values, given: Values) -> Values:
+    """A run's config needs neither today's recipe nor its backbone. Only other data bring settings of their own."""
+    for group in ("size", "benchmark"):
+        if given.get(group, file.get(group)) != file.get(group):
+            raise PdeherdError(
+                f"{group}={given[group]} does not apply: the file holds every setting of a run. Change single keys, "
+                f"or start from recipe={file['recipe']}."
+            )
+    edited = [] if is_old(file) else flatten(without(file, BORROWED))
+    refuse_unused(stored_settings(file), edited, {})
+    base = {key: file[key] for key in ("recipe", "size")}
+    if any(is_under(key, ["data"]) for key in _file_settings(file, given)):
+        return base
+    recipe = file["recipe"] if file["recipe"] in options() else DEFAULT_RECIPE
+    return base | {"data": _with_class_defaults(recipe_values(recipe, file["size"], _data_group(given)))["data"]}
+
+
+def _from_recipe(wanted: Values) -> Values:
+    recipe, data, benchmark = str(wanted.get("recipe", DEFAULT_RECIPE)), _data_group(wanted), wanted.get("benchmark")
+    size = str(wanted.get("size") or ("paper" if benchmark else default_size()))
+    values = _with_class_defaults(recipe_values(recipe, size, data)) | {"recipe": recipe, "size": size}
+    if benchmark:
+        values = merged(values, benchmark_values(str(benchmark), recipe, has_files=data == "files"))
+    return _inheriting(values, wanted) if wanted.get("backbone") else values
+
+
+def _with_class_defaults(values: Values) -> Values:
+    """A plugin's defaults are written out, so that a run's config outlasts a change to them."""
+    name = flatten(values).get("data.equation")
+    if name not in EQUATIONS.added:
+        return values
+    fields = EQUATIONS[name].model_fields
+    defaults = {
+        key: field.get_default(call_default_factory=True) for key, field in fields.items() if not field.is_required()
+    }
+    return merged({"data": {"physics": defaults}}, values)
+
+
+def _inheriting(values: Values, wanted: Values) -> Values:
     """A pretrained model fixes the architecture that goes on from it, and lends its data to a head that has none."""
-    made_with = describe(model_folder(backbone))["recipe"]
-    if made_with.get("head", {}).get("kind"):
+    backbone = str(wanted["backbone"])
+    made_with = migrated(describe(model_folder(backbone))["recipe"])
+    if flatten(made_with).get("head.kind"):
         raise PdeherdError(f"backbone={backbone} is a head. Name a pretrained backbone.")
-    if not _merged(layers).get("head.kind"):
-        return [
-            *layers,
-            {"model": ModelSettings(**made_with["model"]).model_dump(), "tokenizer": made_with["tokenizer"]},
-        ]
-    if has_data:
-        return layers
+    if not (flatten(values) | wanted).get("head.kind"):
+        inherited = {
+            "model": check(ModelSettings, made_with["model"]).model_dump(),
+            "tokenizer": made_with["tokenizer"],
+        }
+        _refuse_contradictions(flatten(inherited), flatten(values), wanted)
+        return merged(values, inherited)
+    if _data_group(wanted):
+        return values
     if not made_with["data"]["equation"]:
         raise PdeherdError(f"Name the data for the head, with data= or data.path=: {backbone} does not say.")
-    others = {key: value for key, value in _merged(layers).items() if not key.startswith("data.")}
-    return [others, {"data": made_with["data"]}]
+    return values | {"data": made_with["data"]}
+
+
+def _refuse_contradictions(inherited: Values, of_recipe: Values, wanted: Values) -> None:
+    """A recipe's sizes give way to the backbone's. The kind of model that a recipe or the user asks for does not."""
+    kinds = ("model.objective", "model.laws", "tokenizer.kind")
+    asked = {key: of_recipe[key] for key in kinds if key in of_recipe and "recipe" in wanted}
+    for key, value in (asked | wanted).items():
+        if key in inherited and (key in kinds or key.startswith("model.")) and value != inherited[key]:
+            whose, remedy = (
+                ("you ask", "Leave it out")
+                if key in wanted
+                else (f"recipe={wanted['recipe']} asks", "Use recipe=adapt")
+            )
+            raise PdeherdError(
+                f"backbone={wanted['backbone']} has {key}={inherited[key]}, which cannot be changed, and {whose} for "
+                f"{value}. {remedy}, or train without the backbone."
+            )
+
+
+def _checked(values: Values, own: Values, base: Values) -> Settings:
+    _refuse_unknown(own, base)
+    size, mixture = values["size"], values.get("mixture")
+    for name, entries in mixture.items() if isinstance(mixture, dict) else ():
+        mixture[name] = [_mixed(each, size) for each in (entries if isinstance(entries, list) else [entries]) if each]  # type: ignore[index]
+    settings = check(Settings, values)
+    if (name := settings.data.equation) and name not in EQUATIONS.added:  # a plugin's class checks its own keys
+        _refuse_unknown_physics(settings, base.get("data", {}).get("physics") or settings.data.physics)
+    return settings
+
+
+def _refuse_unknown(own: Values, base: Values) -> None:
+    """With the reason, if the key is one that another tokenizer or head takes."""
+    keys = keys_of(Settings) | part_keys(base)
+    for key in own:
+        if is_under(key, keys) or any(is_under(each, [key]) for each in keys):
+            continue
+        plain = check(Settings, base)
+        if flatten(without_keys_of_other_parts(assigned(base, {key: 0}))).get(key) is None:
+            section = key.split(".")[0]
+            kind, head = getattr(plain, section).kind, plain.head.kind
+            if kind:
+                taken = [each for each in keys if is_under(each, [section]) and each.count(".") == 1]
+                others = ", ".join(each for each in taken if not each.endswith((".kind", ".plugin")))
+                reason = f"{section}.kind={kind} has no such setting" + (others and f" (it has {others})")
+            else:
+                reason = f"head.kind={head} has no tokenizer" if head else f"recipe={plain.recipe} trains no head"
+            raise PdeherdError(f"{key} does not apply: {reason}. Leave it out.")
+        raise unknown_key(key, [each for each in [*keys, *GROUPS] if not is_under(each, plain.unused())])
+
+
+def _refuse_unknown_physics(settings: Settings, physics: Values) -> None:
+    """Now, and not when the evaluation first solves a shifted split."""
+    data = settings.data
+    shifted = {f"shifted.{name}": changes for name, changes in data.shifted.items()}
+    for section, values in ({"physics": data.physics, "finer": data.finer} | shifted).items():
+        for key in values.keys() - physics.keys():
+            raise unknown_key(f"data.{section}.{key}", [f"data.{section}.{each}" for each in physics])
 
 
 def _mixed(entry: Any, size: str) -> Any:
     """A mixture's entry in full, from a built-in name, a path, or settings with one of them as `data` or `path`."""
     if not isinstance(entry, dict):
-        is_path = str(entry) not in options("data") and any(mark in str(entry) for mark in "./~")
+        is_path = any(mark in str(entry) for mark in "./~") and str(entry) not in data_names()
         entry = {"path" if is_path else "data": str(entry)}
     if "data" not in entry:
         return entry
-    built_in = _merged(_recipe_layers(DEFAULT_RECIPE, {"data": entry["data"], "size": size}))
-    return nest(_merged([nest(built_in)["data"], {key: value for key, value in entry.items() if key != "data"}]))
-
-
-def _default_size() -> str:
-    if shutil.which("nvidia-smi") is None:
-        return "cpu"
-    import torch
-
-    return "base" if torch.cuda.is_available() else "cpu"
+    built_in = _with_class_defaults(recipe_values(DEFAULT_RECIPE, size, str(entry["data"])))["data"]
+    own = flatten({key: value for key, value in entry.items() if key != "data"})
+    refuse_unused(
+        check(MixedData, whole := assigned(built_in, own), "mixture.datasets."), own, built_in, "A dataset's "
+    )
+    return whole

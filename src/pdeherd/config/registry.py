@@ -6,17 +6,19 @@ Only a user's own `plugins=` and installed entry points lead to an import. A nam
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from importlib import import_module
+from importlib import import_module, invalidate_caches
 from importlib.metadata import entry_points
 from inspect import isabstract
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
+from pdeherd.config import parts
 from pdeherd.runtime.errors import PdeherdError, unknown
 
 Part = TypeVar("Part", bound=type)
 ENTRY_POINT_GROUP = "pdeherd"
+_plugins: list[str] = []  # the modules that were imported as plugins, or that registered a part
 
 
 class Registry:
@@ -25,8 +27,8 @@ class Registry:
     Built-in parts are given as "module:Class" and imported on first use, so that checking settings needs no torch.
     """
 
-    def __init__(self, kind: str, built_in: dict[str, str]) -> None:
-        self.kind, self.built_in = kind, built_in
+    def __init__(self, kind: str, built_in: dict[str, str], settings: dict[str, type] | None = None) -> None:
+        self.kind, self.built_in, self._settings = kind, built_in, settings or {}
         self.added: dict[str, Any] = {}
 
     def __iter__(self) -> Iterator[str]:
@@ -46,6 +48,23 @@ class Registry:
             )
         return self.added[str(name)]
 
+    def settings(self, name: str, plugin: str | None = None) -> Any:
+        """The part's settings class. A stored part says which `plugin` it came from."""
+        if name in self._settings:
+            return self._settings[name]
+        if plugin and name not in self:
+            remedy = f"Install that plugin, or import it first: `import {plugin}`, or plugins=[{plugin}] in a command."
+            if plugin == "__main__":
+                plugin, remedy = (
+                    "the script that trained it",
+                    "Define it again, or move it to a module and import that.",
+                )
+            raise PdeherdError(f"The {self.kind} '{name}' is not built in: it comes from {plugin}. {remedy}")
+        return self[name].Settings
+
+    def plugin_of(self, name: str | None) -> str | None:
+        return self.added[name].__module__ if name in self.added else None
+
     def add(self, name: str, part: Any) -> None:
         if not name.isidentifier():
             raise PdeherdError(f"Cannot register '{name}': a name is made of letters, digits and underscores.")
@@ -55,6 +74,7 @@ class Registry:
         if isabstract(part):
             raise PdeherdError(f"{part.__name__} must define {', '.join(sorted(part.__abstractmethods__))}.")
         self.added[name] = part
+        _plugins.append(part.__module__)
 
 
 EQUATIONS = Registry(
@@ -89,6 +109,13 @@ TOKENIZERS = Registry(
         "coral": "tokenizers.coral:CoralTokenizer",
         "aroma": "tokenizers.aroma:AromaTokenizer",
     },
+    settings={
+        "discrete": parts.DiscreteSettings,
+        "continuous": parts.ContinuousSettings,
+        "modal": parts.ModalSettings,
+        "coral": parts.CoralSettings,
+        "aroma": parts.AromaSettings,
+    },
 )
 HEADS = Registry(
     "head",
@@ -100,6 +127,15 @@ HEADS = Registry(
         "ipot": "models.heads.ipot:Ipot",
         "timeflow": "models.heads.timeflow:TimeFlow",
         "infinity": "models.heads.infinity:Infinity",
+    },
+    settings={
+        "unet": parts.NetworkSettings,
+        "mlp": parts.SteadyProcessorSettings,
+        "ode": parts.ProcessorSettings,
+        "diffusion": parts.DiffusionSettings,
+        "ipot": parts.IpotSettings,
+        "timeflow": parts.TimeFlowSettings,
+        "infinity": parts.SteadyProcessorSettings,
     },
 )
 
@@ -122,6 +158,7 @@ def import_plugins(modules: Iterable[str]) -> None:
     """Import the modules that the user named. They may lie in the current directory."""
     for module in modules:
         sys.path.append(here := str(Path.cwd()))
+        invalidate_caches()
         try:
             import_module(module)
         except ImportError as error:
@@ -129,7 +166,14 @@ def import_plugins(modules: Iterable[str]) -> None:
                 f"Cannot import the plugin {module}: {error}. Install it, or run from the folder that holds it."
             ) from error
         finally:
-            sys.path.remove(here)
+            del sys.path[-1 - sys.path[::-1].index(here)]
+        _plugins.append(module)
+
+
+def plugin_folders() -> list[Path]:
+    """The folders that hold the plugins' modules."""
+    _import_installed()
+    return [Path(file).parent for name in _plugins if (file := getattr(sys.modules.get(name), "__file__", None))]
 
 
 @cache

@@ -1,22 +1,44 @@
 """The typed settings that recipes and `key=value` overrides are checked against. docs/settings.md explains each."""
 
-from pathlib import PurePath
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+)
 from pydantic import model_validator as validator
 
-from pdeherd.runtime.choices import Engine, Precision
+from pdeherd.config.applicability import GENERATION, unused_keys
+from pdeherd.config.chosen_parts import checked_parts
+from pdeherd.config.overrides import Values, is_under, without
+from pdeherd.config.parts import HeadSettings, TokenizerSettings
+from pdeherd.config.registry import EQUATIONS
+from pdeherd.config.section import Section
+from pdeherd.config.training import TrainSettings
+from pdeherd.runtime.choices import Engine
 from pdeherd.runtime.errors import PdeherdError
 
 Symmetry = Literal["shift", "negate", "flip", "flip_negated", "transpose", "transpose_negated"]
 PATHS = {"path", "validation_path", "test_path"}
 Rows = Annotated[list[int], Field(min_length=2, max_length=2)]
 Pack = Annotated[list[PositiveInt], Field(min_length=1)]
+# Raise this, and extend migration.py, whenever a key goes or a default changes.
+CONFIG_VERSION = 1
+# These sections stay whole in a run's config, because another recipe or a backbone may give their keys a use.
+BORROWED = ("data", "finetune")
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+def _listed(value: Any) -> Any:
+    """Names may be written without brackets, as in `lon,lat`."""
+    if not isinstance(value, str) or value.lower() in ("true", "false"):
+        return value
+    return [name.strip() for name in value.split(",")]
 
 
 class FileSettings(Section):
@@ -25,7 +47,7 @@ class FileSettings(Section):
     key: str | None = None
     axes: str | None = None
     per_environment: PositiveInt | None = None
-    periodic: bool | list[bool] | list[str] | None = None
+    periodic: Annotated[bool | list[bool] | list[str] | None, BeforeValidator(_listed)] = None
     stride: PositiveInt = 1
     inputs: str | None = None
     points: str | None = None
@@ -60,6 +82,15 @@ class DataSettings(FileSettings):
     def name(self) -> str:
         return self.label or (PurePath(self.path).stem if self.path else str(self.equation))
 
+    def unused(self) -> dict[str, str]:
+        if self.path:
+            return dict.fromkeys(GENERATION, "it is for built-in equations, and these data come from files")
+        of_files = {*FileSettings.model_fields, *PATHS, "train_rows", "test_rows"} - {"stride", "path"}
+        is_generated = self.equation and self.equation in EQUATIONS  # airfoils are solved into files
+        return dict.fromkeys(
+            of_files if is_generated else (), f"it is for files, and data={self.equation} is generated"
+        )
+
 
 class MixedData(DataSettings):
     weight: PositiveFloat = 1.0
@@ -70,79 +101,7 @@ class MixtureSettings(Section):
     held_out: list[MixedData] = []
 
 
-class TrainSettings(Section):
-    steps: PositiveInt = 1000
-    seconds: PositiveFloat | None = None
-    batch: PositiveInt = 8
-    accumulation: PositiveInt = 1
-    optimizer: Literal["muon", "adamw"] = "muon"
-    rate: PositiveFloat = 1e-2
-    adam_ratio: PositiveFloat = 0.3
-    weight_decay: NonNegativeFloat = 0.02
-    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.02
-    schedule: Literal["linear", "cosine"] = "linear"
-    clip: PositiveFloat = 1.0
-    precision: Precision = "auto"
-    compile: bool = True
-    checkpoint_every: PositiveInt = 1000
-    keep_checkpoints: PositiveInt = 2
-    log_every: PositiveInt = 20
-    validations: PositiveInt = 10
-    points: PositiveInt | None = None
-
-
-class FieldGroup(Section):
-    """The channels that one neural field represents, and the coordinates that it depends on."""
-
-    fields: Annotated[list[str], Field(min_length=1)]
-    axes: list[NonNegativeInt] | None = None
-
-
-class FieldShape(Section):
-    basis: Literal["siren", "fourier"] = "siren"
-    frequency: PositiveFloat = 10.0
-    input_frequency: PositiveFloat | None = None
-    inner_steps: PositiveInt = 3
-    inner_rate: PositiveFloat = 1e-2
-    learn_inner_rate: bool = True
-    groups: list[FieldGroup] = []
-
-
-class AttentionShape(Section):
-    heads: PositiveInt = 4
-    highest_octave: PositiveFloat = 4
-    bands: Annotated[list[PositiveFloat], Field(min_length=1)] = [2, 3]
-    encode_geometry: bool = True
-    local: bool = True
-
-
-class TokenizerShape(Section):
-    kind: Literal["discrete", "continuous", "modal", "coral", "aroma"] = "continuous"
-    cells: PositiveInt = 16
-    modal_cells: Annotated[list[PositiveInt], Field(min_length=3, max_length=3)] = [8, 4, 2]
-    width: PositiveInt = 64
-    depth: NonNegativeInt = 2
-    code_size: PositiveInt = 8
-    codes: PositiveInt = 2
-    codebook: Annotated[int, Field(ge=2, le=32000)] = 256
-    field: FieldShape = FieldShape()
-    attention: AttentionShape = AttentionShape()
-
-    @property
-    def takes_points(self) -> bool:
-        return self.kind in ("coral", "aroma")
-
-
-class TokenizerSettings(TokenizerShape):
-    tolerance: NonNegativeFloat = 3e-4
-    commitment: NonNegativeFloat = 10.0
-    kl_weight: NonNegativeFloat = 1e-4
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    train: TrainSettings = TrainSettings()
-
-    @property
-    def shape(self) -> TokenizerShape:
-        return TokenizerShape(**self.model_dump(include=set(TokenizerShape.model_fields)))
+TokenizerShape = TokenizerSettings
 
 
 class ShardSettings(Section):
@@ -170,20 +129,6 @@ class ModelSettings(Section):
         if self.width % (2 * self.heads) or self.width < 16 * self.heads:
             raise ValueError(f"width {self.width} must be an even number, 16 or more, times the {self.heads} heads")
         return self
-
-
-class HeadSettings(Section):
-    kind: Literal["unet", "mlp", "ode", "diffusion", "ipot", "timeflow", "infinity"] | None = None
-    width: PositiveInt = 64
-    depth: PositiveInt = 3
-    latents: PositiveInt = 64
-    denoising_steps: NonNegativeInt = 3
-    least_noise: Annotated[float, Field(gt=0, lt=1)] = 1e-2
-    refine: bool = True
-
-    @property
-    def has_tokenizer(self) -> bool:
-        return self.kind in ("mlp", "ode", "diffusion", "infinity")
 
 
 class FinetuneSettings(Section):
@@ -223,6 +168,7 @@ class WandbSettings(Section):
 
 
 class Settings(Section):
+    config_version: Literal[1] = 1
     recipe: str
     size: str
     description: str = ""
@@ -230,31 +176,53 @@ class Settings(Section):
     output: str | None = None
     seed: NonNegativeInt = 0
     backbone: str | None = None
+    plugins: Annotated[list[Annotated[str, Field(pattern=r"^\w+(\.\w+)*$")]], BeforeValidator(_listed)] = []
     data: DataSettings = DataSettings()
     mixture: MixtureSettings = MixtureSettings()
-    tokenizer: TokenizerSettings = TokenizerSettings()
+    tokenizer: SerializeAsAny[TokenizerSettings]
     shards: ShardSettings = ShardSettings()
     model: ModelSettings = ModelSettings()
-    head: HeadSettings = HeadSettings()
+    head: SerializeAsAny[HeadSettings]
     finetune: FinetuneSettings = FinetuneSettings()
     train: PretrainSettings = PretrainSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     hub: HubSettings = HubSettings()
     wandb: WandbSettings = WandbSettings()
 
+    @validator(mode="before")
+    @classmethod
+    def _with_parts(cls, values: Mapping[str, Any]) -> Values:
+        return {**values, **dict(zip(("tokenizer", "head"), checked_parts(values), strict=True))}
+
     @validator(mode="after")
-    def _objective_suits_the_tokens(self) -> "Settings":
-        kinds = {"next_token": ["discrete"], "mixture": ["continuous"]}
-        needed = kinds.get(self.model.objective, ["continuous", "modal", "coral", "aroma"])
-        if self.tokenizer.kind not in needed:
-            raise ValueError(f"model.objective={self.model.objective} needs tokenizer.kind={needed[0]}")
-        if self.model.laws and self.tokenizer.kind != "modal":
-            raise ValueError("model.laws needs a foundation recipe")
-        if self.head.has_tokenizer and not self.tokenizer.takes_points:
+    def _parts_suit_each_other(self) -> "Settings":
+        tokenizer, objective = self.tokenizer, self.model.objective
+        if self.head.has_tokenizer and not tokenizer.takes_points:
             raise ValueError(f"head.kind={self.head.kind} needs tokenizer.kind=coral or aroma")
-        if (self.mixture.datasets or self.mixture.held_out) and (self.tokenizer.kind != "modal" or self.head.kind):
+        if self.has_mixture and not tokenizer.takes_any_grid:
             raise ValueError("a mixture of datasets needs a foundation recipe")
+        if self.head.kind:
+            return self
+        is_on_one_grid = not (tokenizer.takes_points or tokenizer.takes_any_grid)
+        if tokenizer.is_discrete != (objective == "next_token") or (objective == "mixture" and not is_on_one_grid):
+            needed = "discrete" if objective == "next_token" else "continuous"
+            raise ValueError(f"model.objective={objective} needs tokenizer.kind={needed}")
+        if self.model.laws and not tokenizer.takes_any_grid:
+            raise ValueError("model.laws needs a foundation recipe")
         return self
+
+    def unused(self) -> dict[str, str]:
+        return dict(reversed(list(unused_keys(self))))  # the first reason for a key wins
+
+    @property
+    def has_mixture(self) -> bool:
+        return bool(self.mixture.datasets or self.mixture.held_out)
+
+    @property
+    def folder(self) -> Path:
+        """The run's output folder."""
+        data = "shards" if self.shards.source else "mixture" if self.mixture.datasets else self.data.name
+        return Path(self.output or f"runs/{self.recipe}-{data}-{self.size}").expanduser()
 
     @property
     def datasets(self) -> list[MixedData]:
@@ -264,7 +232,7 @@ class Settings(Section):
 
     @property
     def on_points(self) -> bool:
-        return self.tokenizer.takes_points or self.head.kind in ("ipot", "timeflow")
+        return self.tokenizer.takes_points or self.head.takes_points
 
     def require_backbone(self) -> None:
         if self.finetune.needs_backbone and not self.backbone:
@@ -273,6 +241,12 @@ class Settings(Section):
     def with_data(self, data: DataSettings) -> "Settings":
         plain = DataSettings(**data.model_dump(include=set(DataSettings.model_fields)))
         return self.model_copy(update={"data": plain, "mixture": MixtureSettings()})
+
+
+def applicable(settings: Settings, keeping: Iterable[str] = BORROWED) -> Values:
+    """The settings that have an effect, and the sections in `keeping`."""
+    unused = [key for key in settings.unused() if not is_under(key, keeping)]
+    return without(settings.model_dump(), unused)
 
 
 def check_batch(settings: TrainSettings, ranks: int, prefix: str) -> None:
@@ -294,23 +268,29 @@ def learnt_by_tokenizer(settings: TokenizerSettings) -> dict[str, Any]:
 
 
 def learnt_by_run(settings: Settings) -> dict[str, Any]:
-    unlearnt = {*PATHS, "shifted", "finer", "label"}
-    return {
-        "seed": settings.seed,
-        # Files are compared by content, so they may move.
-        "data": settings.data.model_dump(exclude=unlearnt),
-        "mixture": [data.model_dump(exclude=unlearnt) for data in settings.mixture.datasets],
-        "head": settings.head.model_dump(),
-        "finetune": settings.finetune.model_dump(exclude={"needs_backbone"}),
-        "tokenizer": learnt_by_tokenizer(settings.tokenizer),
-        "shards": settings.shards.model_dump(exclude={"source"}),
-        "model": settings.model.model_dump(),
-        "train": settings.train.model_dump(exclude=_HOW_TO_TRAIN | {"activation_checkpointing"}),
-    }
+    # Files are compared by content, so they may move.
+    of_data = {*PATHS, "shifted", "finer", "label"}
+    unlearnt = [f"data.{key}" for key in of_data] + [
+        f"{part}train.{key}" for part in ("", "tokenizer.") for key in _HOW_TO_TRAIN
+    ]
+    unlearnt += [
+        "train.activation_checkpointing",
+        "finetune.needs_backbone",
+        "shards.source",
+        "head.plugin",
+        "tokenizer.plugin",
+    ]
+    values = without(applicable(settings, keeping=()), unlearnt)
+    sections = "seed", "data", "head", "finetune", "tokenizer", "shards", "model", "train"
+    mixture = [data.model_dump(exclude=of_data) for data in settings.mixture.datasets]
+    return {name: values[name] for name in sections if name in values} | {"mixture": mixture}
 
 
 def shareable(settings: Settings) -> dict[str, Any]:
     """The settings without what points into the author's machine or accounts."""
-    private: Any = {"output": True, "hub": True, "wandb": True, "backbone": True, "shards": {"source"}}
-    mixture = {name: {"__all__": PATHS} for name in MixtureSettings.model_fields}
-    return settings.model_dump(exclude=private | {"data": PATHS, "mixture": mixture})
+    from_data = settings.model_copy(update={"shards": settings.shards.model_copy(update={"source": None})})
+    private = ["output", "hub", "wandb", "backbone", "shards.source", *(f"data.{key}" for key in PATHS)]
+    values = without(applicable(from_data), private)
+    return values | {
+        "mixture": {name: [without(data, PATHS) for data in each] for name, each in values["mixture"].items()}
+    }

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
 
-from pdeherd.config.settings import HeadSettings, ModelSettings, Settings, TokenizerShape, shareable
+from pdeherd.config.migration import stored_parts
+from pdeherd.config.registry import HEADS
+from pdeherd.config.settings import ModelSettings, Settings, shareable
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.models import released
 from pdeherd.models.backbone.continuation import Continuation
@@ -18,7 +21,6 @@ from pdeherd.models.grid_model import GridModel
 from pdeherd.models.head_model import HeadModel
 from pdeherd.models.heads.attachment import Attachment
 from pdeherd.models.heads.head import Blueprint, Head
-from pdeherd.models.heads.kinds import head_class, model_class
 from pdeherd.models.model import Model
 from pdeherd.models.point_model import PointModel
 from pdeherd.runtime.acceleration import default_device
@@ -27,7 +29,7 @@ from pdeherd.runtime.files import write_versioned
 from pdeherd.runtime.model_folder import DESCRIPTION, WEIGHTS, describe, model_folder
 from pdeherd.runtime.tensor_files import read_tensors, write_tensors
 from pdeherd.tokenizers.base import GridTokenizer, Tokenizer
-from pdeherd.tokenizers.kinds import described_tokenizer, load_tokenizer
+from pdeherd.tokenizers.loading import described_tokenizer, load_tokenizer
 
 Description = dict[str, Any]
 
@@ -39,7 +41,7 @@ def backbone_model(tokenizer: Tokenizer, continuation: Continuation, axes: Seque
 
 
 def head_model(head: Head, attachment: Attachment | None, precision: Precision) -> HeadModel:
-    return model_class(head.settings.kind)(head, attachment, precision)
+    return resolve_name(head.model_class)(head, attachment, precision)
 
 
 def _described_backbone(description: Description, tokenizer: Tokenizer, only_decodes: bool = False) -> Backbone:
@@ -47,15 +49,15 @@ def _described_backbone(description: Description, tokenizer: Tokenizer, only_dec
 
 
 def _described_head(description: Description) -> tuple[Head, Attachment | None]:
-    attachment, settings = None, HeadSettings(**description["head"])
+    attachment, (shape, settings) = None, stored_parts(description["shape"], description["head"])
     if attached := description["attachment"]:
         reader = described_tokenizer(attached["tokenizer"])
         backbone = _described_backbone(attached, reader)
         attachment = Attachment(backbone, reader, description["most_examples"], attached["frames"])
-    frame, shape = FrameFormat.from_json(description["frame"]), TokenizerShape(**description["shape"])
+    frame = FrameFormat.from_json(description["frame"])
     blueprint = Blueprint(settings, frame, shape, description["window"], backbone.settings.width if attached else 1)
     tokenizer: Any = description["tokenizer"] and described_tokenizer(description["tokenizer"])
-    return head_class(settings.kind)(blueprint, tokenizer), attachment
+    return HEADS[settings.kind](blueprint, tokenizer), attachment
 
 
 def save(model: Model, folder: Path, settings: Settings, inputs: str) -> None:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from pdeherd.config.settings import FieldShape
+from pdeherd.config.parts import FieldShape
 from pdeherd.data.clouds import POINTS_PER_PIECE, Cloud, Coordinates, PointValues
 from pdeherd.runtime.acceleration import compiled
 

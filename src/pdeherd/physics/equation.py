@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from pdeherd.config.registry import EQUATIONS, Registry
-from pdeherd.config.settings import Section
+from pdeherd.config.section import Section
 from pdeherd.data.dataset import Trajectory
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from pdeherd.config.registry import HEADS
 from pdeherd.config.settings import Settings
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.symmetry import Symmetries
@@ -14,7 +15,6 @@ from pdeherd.models import storage
 from pdeherd.models.backbone.lora import add_lora, merge_lora
 from pdeherd.models.heads.attachment import Attachment
 from pdeherd.models.heads.head import Blueprint, Head
-from pdeherd.models.heads.kinds import head_class
 from pdeherd.models.heads.task import HeadTask
 from pdeherd.pipeline.run import Run
 from pdeherd.pipeline.stages import stages_of
@@ -22,7 +22,7 @@ from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import checksum, fingerprint
 from pdeherd.runtime.model_folder import WEIGHTS, describe, model_folder
 from pdeherd.runtime.world import World
-from pdeherd.tokenizers.kinds import load_tokenizer
+from pdeherd.tokenizers.loading import load_tokenizer
 from pdeherd.training.loop import Weights
 from pdeherd.training.task import SPLITS
 
@@ -33,7 +33,7 @@ class HeadRun(Run):
     def __init__(self, settings: Settings, world: World) -> None:
         super().__init__(settings, world)
         stages = stages_of(settings, world, self.kept_tokenizer, self.is_earlier)[0]
-        self.splits, self.kind = stages.splits, head_class(settings.head.kind)
+        self.splits, self.kind = stages.splits, HEADS[settings.head.kind]
         self.datasets = {split: self.splits.for_training(split) for split in SPLITS}
         self._check_data()
         self.pretrained = model_folder(settings.backbone) if settings.backbone else None

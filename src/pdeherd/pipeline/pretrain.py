@@ -22,7 +22,7 @@ from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import checksum, fingerprint
 from pdeherd.runtime.model_folder import WEIGHTS, describe, model_folder
 from pdeherd.runtime.world import World
-from pdeherd.tokenizers.kinds import load_tokenizer
+from pdeherd.tokenizers.loading import load_tokenizer
 from pdeherd.tokenizers.shards import ShardSet
 from pdeherd.training.loop import VALIDATION_STEPS, Weights
 from pdeherd.training.task import Task

@@ -7,9 +7,10 @@ from typing import Any
 
 import yaml
 
-from pdeherd.config.compose import read_yaml
-from pdeherd.config.overrides import check, flatten
-from pdeherd.config.settings import PATHS, Settings, learnt_by_run
+from pdeherd.config.migration import stored_settings
+from pdeherd.config.overrides import flatten
+from pdeherd.config.settings import PATHS, Settings, applicable, learnt_by_run
+from pdeherd.config.yaml_files import read_yaml
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import read_versioned, write_text
 from pdeherd.runtime.model_folder import DESCRIPTION, pinned
@@ -20,12 +21,11 @@ CONTENTS = (SPLIT, "config.yaml", "metrics.jsonl", "checkpoints", *RESULTS)
 
 
 def output_folder(settings: Settings) -> Path:
-    data = "shards" if settings.shards.source else "mixture" if settings.mixture.datasets else settings.data.name
-    return Path(settings.output or f"runs/{settings.recipe}-{data}-{settings.size}").expanduser()
+    return settings.folder
 
 
 def settings_of(folder: Path) -> Settings:
-    return check(Settings, read_yaml(folder / "config.yaml"))
+    return stored_settings(read_yaml(folder / "config.yaml"))
 
 
 def has_progress(folder: Path) -> bool:
@@ -75,7 +75,7 @@ def check_free_or_same(folder: Path, settings: Settings) -> None:
 
 def write_settings(folder: Path, settings: Settings) -> None:
     """Paths are made absolute, so the file resumes the run from any working directory and on any engine."""
-    content: dict[str, Any] = settings.model_dump() | {"output": str(folder.resolve()), "engine": None}
+    content: dict[str, Any] = applicable(settings) | {"output": str(folder.resolve()), "engine": None}
     for data in (content["data"], *content["mixture"]["datasets"], *content["mixture"]["held_out"]):
         data.update({name: str(Path(data[name]).expanduser().resolve()) for name in PATHS if data[name]})
     content["backbone"] = settings.backbone and pinned(settings.backbone)

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 import yaml
 
+from pdeherd.config.registry import HEADS, TOKENIZERS
 from pdeherd.config.settings import PATHS, Settings, check_batch, learnt_by_tokenizer
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.readers.finding import MAIN_SPLITS
 from pdeherd.data.symmetry import Symmetries
-from pdeherd.models.heads.kinds import head_class
 from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.cache import cache_folder, ensure
 from pdeherd.runtime.console import say
@@ -38,7 +38,7 @@ from pdeherd.runtime.templating import render
 from pdeherd.runtime.world import World
 from pdeherd.tokenizers.base import Tokenizer
 from pdeherd.tokenizers.fitting import Fitting
-from pdeherd.tokenizers.kinds import KINDS, frame_of, load_tokenizer
+from pdeherd.tokenizers.loading import frame_of, load_tokenizer
 from pdeherd.tokenizers.shard_writer import ShardWriter, index_path, token_dtype
 from pdeherd.tokenizers.shards import ShardSet
 from pdeherd.training.checkpoints import Checkpoints
@@ -60,7 +60,7 @@ class Stages:
 
     @property
     def _view(self) -> Callable[[Dataset], Dataset] | None:
-        return head_class(kind).tokenizer_view if (kind := self.settings.head.kind) else None
+        return HEADS[kind].tokenizer_view if (kind := self.settings.head.kind) else None
 
     @property
     def _symmetries(self) -> list[Any]:
@@ -97,7 +97,7 @@ class Stages:
 
         def untrained() -> tuple[Tokenizer, Task | None]:
             torch.manual_seed(settings.seed)
-            return (tokenizer := KINDS[settings.tokenizer.kind].untrained(fitting)), tokenizer.task(fitting)
+            return (tokenizer := TOKENIZERS[settings.tokenizer.kind].untrained(fitting)), tokenizer.task(fitting)
 
         tokenizer, task = untrained()
         if task is None:

@@ -18,13 +18,14 @@ import torch
 from pdeherd.runtime.choices import Precision
 from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.gpus import why_no_gpu
 
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device("cpu" if why_no_gpu() else "cuda")
 
 
 def checked_device(device: str | torch.device | None) -> torch.device:

@@ -11,6 +11,7 @@ import torch
 from jaxtyping import Float, Int, Shaped
 from torch import Tensor, nn
 
+from pdeherd.config.registry import TOKENIZERS, Registry
 from pdeherd.config.settings import TokenizerSettings, TokenizerShape
 from pdeherd.data.dataset import Dataset, by_axis
 from pdeherd.data.frame_format import FrameFormat
@@ -80,6 +81,8 @@ class Tokenizer(nn.Module, ABC):
     built by the constructor and given its `state_dict`, so whatever it learns must be a parameter or a buffer.
     """
 
+    registry: ClassVar[Registry] = TOKENIZERS
+    Settings: ClassVar[type[TokenizerSettings]] = TokenizerSettings
     tokens: FrameTokens
     stores_views: ClassVar[bool] = False  # whether shards hold its tokens under several symmetries
 

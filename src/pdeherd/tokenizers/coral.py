@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-from pdeherd.config.settings import FieldGroup, TokenizerSettings, TokenizerShape
+from pdeherd.config.parts import FieldGroup
+from pdeherd.config.settings import TokenizerSettings, TokenizerShape
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.nn.neural_field import ModulatedField

@@ -15,7 +15,7 @@ from pdeherd.models.backbone.objectives import new_backbone
 from pdeherd.models.backbone.task import PretrainTask, Source, sequences_of
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.tokenizers.base import Tokenizer
-from pdeherd.tokenizers.kinds import load_tokenizer
+from pdeherd.tokenizers.loading import load_tokenizer
 from pdeherd.tokenizers.sequences import SequenceSampler, fit_packs
 from pdeherd.tokenizers.shards import ShardSet
 from pdeherd.training.loop import Weights

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from pdeherd.config.parts import AttentionShape
 from pdeherd.data.clouds import Samples
 from pdeherd.models.backbone.continuous import zeroed
 from pdeherd.models.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Request, Row
@@ -35,7 +36,7 @@ class Diffusion(Head):
             nn.Parameter(0.5 * torch.randn(tokens.cell_count, width)),
         )
         self.of_level, self.of_condition = nn.Embedding(self.levels, width), nn.Linear(blueprint.condition, width)
-        heads = blueprint.shape.attention.heads
+        heads = getattr(blueprint.shape, "attention", AttentionShape()).heads
         self.layers = nn.ModuleList(Block(width, heads, 4, conditioned=True) for _ in range(settings.depth))
         self.drop = zeroed(nn.Linear(width, tokens.code))
 

@@ -11,6 +11,7 @@ import torch
 from jaxtyping import Float, Shaped
 from torch import Tensor, nn
 
+from pdeherd.config.registry import HEADS, Registry
 from pdeherd.config.settings import HeadSettings, TokenizerShape
 from pdeherd.data.clouds import Samples
 from pdeherd.data.dataset import Dataset
@@ -75,6 +76,9 @@ class Request:
 
 
 class Head(nn.Module, ABC):
+    registry: ClassVar[Registry] = HEADS
+    Settings: ClassVar[type[HeadSettings]] = HeadSettings
+    model_class: ClassVar[str] = "pdeherd.models.head_model:HeadModel"  # what users get; by name, as it imports heads
     is_stochastic = False
     takes_steady: ClassVar[bool] = True
     takes_trajectories: ClassVar[bool] = True

@@ -43,6 +43,7 @@ def _rings(wall: Wall, heights: Float[Tensor, " ring"]) -> Coordinates:
 
 
 class Infinity(CodeMLP):
+    model_class = "pdeherd.models.airfoil_model:AirfoilModel"
     parameter_count: ClassVar[int] = 2
     needs_every_point: ClassVar[bool] = True  # for the forces
     tokenizer_view = staticmethod(body_fitted)

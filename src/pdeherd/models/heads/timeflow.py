@@ -27,6 +27,7 @@ def _standardised(cloud: Cloud) -> tuple[Float[Tensor, "row 1 channel"], Float[T
 
 
 class TimeFlow(Head):
+    model_class = "pdeherd.models.head_model:SeriesModel"
     takes_series: ClassVar[bool] = True
     span: Float[Tensor, ""]  # of a training window, in the user's time
 

@@ -1,34 +1,23 @@
-"""The tokenizers by kind, and reading one back."""
+"""Reading a stored tokenizer back."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from pdeherd.config.settings import TokenizerShape
+from pdeherd.config.migration import stored_parts
+from pdeherd.config.registry import TOKENIZERS
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.runtime.files import read_versioned
 from pdeherd.runtime.tensor_files import read_tensors
-from pdeherd.tokenizers.aroma import AromaTokenizer
 from pdeherd.tokenizers.base import Tokenizer
-from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
-from pdeherd.tokenizers.coral import CoralTokenizer
-from pdeherd.tokenizers.modal import ModalTokenizer
-
-KINDS: dict[str, type[Tokenizer]] = {
-    "discrete": ConvolutionalTokenizer,
-    "continuous": ConvolutionalTokenizer,
-    "modal": ModalTokenizer,
-    "coral": CoralTokenizer,
-    "aroma": AromaTokenizer,
-}
 
 
 def described_tokenizer(description: dict[str, Any]) -> Tokenizer:
     """Without its weights."""
-    shape = TokenizerShape(**description["shape"])
+    shape, _ = stored_parts(description["shape"])
     with torch.random.fork_rng([]):  # loading leaves the caller's random numbers alone
-        tokenizer = KINDS[shape.kind](FrameFormat.from_json(description["frame"]), shape)
+        tokenizer = TOKENIZERS[shape.kind](FrameFormat.from_json(description["frame"]), shape)
     tokenizer.report = description["report"]
     return tokenizer.eval()
 
