@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,10 @@ from jaxtyping import Float, Int
 
 from pdeherd.aero.case import FIELDS, INPUTS, total_coefficients
 from pdeherd.aero.forces import coefficients, inlet_velocity, outward_normals, pressure_force
+from pdeherd.config.settings import FileSettings
 from pdeherd.data.dataset import Dataset, Trajectory
 from pdeherd.data.points import points_dataset, points_of
+from pdeherd.data.readers.reader import Reader
 from pdeherd.data.readers.vtk_files import point_array, read_vtk
 from pdeherd.runtime.errors import PdeherdError, unknown
 
@@ -107,7 +110,21 @@ def _just_above(
     return above[wall]
 
 
+class AirfRANS(Reader):
+    """Its files are the folders of the cases."""
+
+    listed_splits = staticmethod(listed_splits)
+
+    @classmethod
+    def claims(cls, files: list[Path], settings: FileSettings) -> bool:
+        return files[0].is_dir()
+
+    def read(self, files: list[Path], settings: FileSettings) -> Dataset:
+        return read_cases(files)
+
+
 def read_cases(folders: list[Path]) -> Dataset:
     case = lru_cache(2)(lambda row: read_case(folders[row]))
     values, points = (lambda row: case(row).values), (lambda row: points_of(case(row)))
-    return points_dataset(folders[0].resolve().parent, "AirfRANS", FIELDS, [1] * len(folders), values, points, INPUTS)
+    cases = points_dataset(folders[0].resolve().parent, "AirfRANS", FIELDS, [1] * len(folders), values, points, INPUTS)
+    return replace(cases, source=lambda row: folders[row].resolve().name)

@@ -1,10 +1,14 @@
 """`pdeherd inspect`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float
 
 from pdeherd.config.compose import compose
+from pdeherd.data.alignment import is_even
+from pdeherd.data.dataset import Dataset
 from pdeherd.data.readers.finding import files_by_split
 from pdeherd.data.readers.opening import read_dataset
 from pdeherd.runtime.files import require_absent
@@ -25,11 +29,7 @@ def inspect(overrides: dict[str, str]) -> None:
 
         dataset = Splits(settings.datasets[0], World()).whole("test")
     print(dataset)
-    rows = np.unique(np.linspace(0, len(dataset) - 1, INSPECTED_TRAJECTORIES).astype(int))
-    values = np.concatenate([dataset[row].values.swapaxes(0, 1).reshape(len(dataset.fields), -1) for row in rows], 1)
-    for channel, name in enumerate(dataset.fields):
-        field = values[channel]
-        print(f"  {name}: from {field.min():.4g} to {field.max():.4g}, mean {field.mean():.4g} in {len(rows)} of them")
+    print(*_axes(dataset), *_fields(dataset), sep="\n")
     if settings.output:
         from pdeherd.data.plots import trajectory_figure
         from pdeherd.runtime.canvas import saved
@@ -37,3 +37,45 @@ def inspect(overrides: dict[str, str]) -> None:
         require_absent(picture := Path(settings.output).expanduser())
         saved(trajectory_figure(dataset[0]), picture)
         print(f"The first trajectory is drawn in {picture}")
+
+
+def _axes(dataset: Dataset) -> Iterator[str]:
+    labels = dataset.labels
+    if labels.time and dataset.times:
+        times, step = dataset.times(0), f", in steps of {labels.time_step:.6g}" if labels.time_step else ""
+        yield f"  {labels.time.caption}: from {times[0]:.10g} to {times[-1]:.10g} in the first trajectory{step}"
+    if dataset.points:
+        for at, line in enumerate(dataset.points(0).T):
+            name = labels.space[at].caption if labels.space else f"coordinate {at + 1}"
+            yield f"  {name}: from {line.min():.6g} to {line.max():.6g}"
+    for axis, count, is_periodic in zip(labels.space, dataset.grid, dataset.periodic, strict=False):
+        span = f" from {axis.coordinates[0]:.6g} to {axis.coordinates[-1]:.6g}" if axis.coordinates else ""
+        spacing = "" if is_even(axis) else ", unevenly spaced"
+        yield f"  {axis.caption}: {count} points{span}{spacing}, {'periodic' if is_periodic else 'not periodic'}"
+
+
+def _fields(dataset: Dataset) -> Iterator[str]:
+    """From some of the trajectories, read one at a time."""
+    rows = np.unique(np.linspace(0, len(dataset) - 1, INSPECTED_TRAJECTORIES).astype(int))
+    summaries = np.array([[*map(_summary, dataset.read(row).swapaxes(0, 1))] for row in rows])
+    yield f"Fields, in {len(rows)} of {len(dataset)} trajectories:" if len(rows) < len(dataset) else "Fields:"
+    for name, own in zip(dataset.fields, summaries.swapaxes(0, 1), strict=True):
+        low, high, (total, known, size, missing) = own[:, 0].min(), own[:, 1].max(), own[:, 2:].sum(0)
+        units = dataset.labels.attributes.get(name, {}).get("units", "").strip()
+        facts = [f"from {low:.7g} to {high:.7g} {units}".strip(), f"mean {total / known:.7g}"] if known else []
+        facts += [f"{1 - known / size:.1%} masked"] * (known < size).item()
+        facts += [f"no values in {missing:.0f} of the frames"] * bool(missing)
+        yield f"  {name}: {', '.join(facts)}"
+
+
+def _summary(field: Float[np.ndarray, "time *space"]) -> tuple[float, ...]:
+    is_known = ~np.isnan(field)
+    known, missing = field[is_known], (~is_known.reshape(len(field), -1).any(1)).sum()
+    return (
+        known.min(initial=np.inf),
+        known.max(initial=-np.inf),
+        known.sum(dtype=float),
+        known.size,
+        field.size,
+        missing,
+    )

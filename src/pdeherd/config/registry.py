@@ -99,7 +99,20 @@ EQUATIONS = Registry(
         "series": "physics.signals:Seasonal",
     },
 )
-READERS = Registry("reader", {})
+READERS = Registry(
+    "reader",
+    {
+        "vtk": "data.readers.formats:Vtk",
+        "xdmf": "data.readers.formats:Xdmf",
+        "paraview_tables": "data.readers.formats:ParaViewTables",
+        "mesh_graph_nets": "data.readers.formats:MeshGraphNets",
+        "sensors": "data.readers.formats:Sensors",
+        "geo_fno": "data.readers.formats:GeoFno",
+        "cases_on_points": "data.readers.formats:CasesOnPoints",
+        "grids": "data.readers.formats:Grids",
+        "airfrans": "aero.airfrans:AirfRANS",  # last, since it imports torch
+    },
+)
 TOKENIZERS = Registry(
     "tokenizer",
     {

@@ -52,6 +52,7 @@ class FileSettings(Section):
     inputs: str | None = None
     points: str | None = None
     series_rows: Annotated[int, Field(ge=8)] = 168
+    options: dict[str, Any] = {}  # the settings of a plugin's reader
 
 
 class DataSettings(FileSettings):

@@ -14,10 +14,26 @@ import numpy as np
 
 from pdeherd.config.overrides import flatten
 from pdeherd.data.readers.decoding import NETCDF_INTEGER_FILLS
+from pdeherd.data.readers.tables import TABLE_SUFFIXES, read_matrix
 from pdeherd.runtime.errors import PdeherdError, extra
 
-SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy", ".npz", ".pt", ".pth", ".mat", ".nc", ".nc4", ".cdf", ".zarr")
-TABLE_SUFFIXES = (".csv", ".tsv")
+SUFFIXES = (
+    ".h5",
+    ".hdf5",
+    ".hdf",
+    ".npy",
+    ".npz",
+    ".pt",
+    ".pth",
+    ".mat",
+    ".nc",
+    ".nc4",
+    ".cdf",
+    ".zarr",
+    ".xdmf",
+    ".xmf",
+)
+ROW_TIMES = "rows/time"  # the name of a table's column of times
 MAPPED_BYTES = 1 << 28
 # Anything with a shape and a dtype that can be sliced: NumPy's, h5py's, xarray's, or one of the classes below.
 Arrays = dict[str, Any]
@@ -125,6 +141,11 @@ def is_zarr(path: Path) -> bool:
     return any((path / marker).is_file() for marker in ("zarr.json", ".zgroup"))
 
 
+def is_case_folder(path: Path) -> bool:
+    """Whether it is a folder that stands for one case, and not for one file of arrays."""
+    return path.is_dir() and not is_zarr(path)
+
+
 def open_arrays(path: Path) -> Arrays:
     """Tell the format from the content. Except in .npz and MATLAB 5 files, arrays stay on disk until sliced."""
     if not path.is_file() and not is_zarr(path):
@@ -151,7 +172,8 @@ def _open_version(path: Path, *version: int) -> Arrays:
     if path.is_dir():
         return _labelled(path, "zarr")
     if path.suffix.lower() in TABLE_SUFFIXES:
-        return Unnamed({path.stem: _matrix(path)})
+        values, times = read_matrix(path)
+        return Unnamed({path.stem: values} | ({} if times is None else {ROW_TIMES: times}))
     with path.open("rb") as file:
         magic = file.read(10)
     if magic.startswith(b"\x93NUMPY"):
@@ -171,23 +193,6 @@ def _open_version(path: Path, *version: int) -> Arrays:
     if magic.startswith(b"\x80"):
         return _tensors(path, mmap=False)
     raise PdeherdError(f"{path} is not an HDF5, NumPy, PyTorch, MATLAB or NetCDF file. Save it as one of these.")
-
-
-def _matrix(path: Path) -> np.ndarray:
-    import pandas
-
-    try:
-        table = pandas.read_csv(
-            path, sep=None, header=None, engine="python", encoding="utf-8-sig", skipinitialspace=True
-        )
-        # Only the margins may be empty. An empty row or column inside is a gap in the field.
-        rows, columns = (slice(part.first_valid_index(), part.last_valid_index()) for part in (table, table.T))
-        return table.loc[rows, columns].to_numpy(float)
-    except Exception as error:  # pandas and csv share no class of error
-        raise PdeherdError(
-            f"Cannot read {path} as a field: {str(error).splitlines()[0]}. It needs UTF-8 and only the field's values, "
-            "with a decimal point: no header, and no column of times."
-        ) from error
 
 
 def _named(arrays: Arrays) -> Arrays:

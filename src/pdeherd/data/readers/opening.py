@@ -14,15 +14,16 @@ from pdeherd.data.alignment import aligned
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.readers.arrays import known_layout, read_arrays
-from pdeherd.data.readers.containers import Container
+from pdeherd.data.readers.containers import ROW_TIMES, Container
 from pdeherd.data.readers.decoding import as_real, decoded, is_real
 from pdeherd.data.readers.finding import files_by_split, files_of
-from pdeherd.data.readers.formats import BUILT_IN, Grids, Sensors
+from pdeherd.data.readers.formats import Grids, Sensors
 from pdeherd.data.readers.joining import side_by_side
 from pdeherd.data.readers.keys import choose_keys, matches, read_by_key, split_keys
 from pdeherd.data.readers.labelled import is_labelled
 from pdeherd.data.readers.plain import stated_axes
-from pdeherd.data.readers.reader import Reader
+from pdeherd.data.readers.reader import reader_of
+from pdeherd.data.readers.tables import TABLE_SUFFIXES
 from pdeherd.runtime.errors import PdeherdError, unknown
 
 # A path, a glob, an xarray Dataset or DataArray, a pdeherd Dataset, an array, or a list of these.
@@ -39,6 +40,7 @@ def open_dataset(
     inputs: str | None = None,
     points: str | None = None,
     series_rows: int = FileSettings().series_rows,
+    options: dict[str, Any] | None = None,
     *,
     path: Source = None,
 ) -> Dataset:
@@ -48,11 +50,18 @@ def open_dataset(
     axes of a bare array, as in "n t c x". Each is needed only where the source is ambiguous. Environments are blocks
     of `per_environment` trajectories, or else come from the file; failing that, each run of files is one. `periodic`
     is one flag, a flag for each axis, or the names of the periodic axes. `inputs` names the arrays that a steady
-    problem is given, and `points` one with the coordinates of scattered points. `path` is another name for `source`.
+    problem is given, and `points` one with the coordinates of scattered points.
+    `options` are the settings of a plugin's reader, and `path` is another name for `source`.
     """
-    options = {"key": key, "axes": axes, "per_environment": per_environment, "stride": stride, "inputs": inputs}
-    flags = [periodic] if isinstance(periodic, str) else periodic
-    settings = check(FileSettings, options | {"periodic": flags, "points": points, "series_rows": series_rows})
+    chosen: dict[str, Any] = {
+        "key": key,
+        "axes": axes,
+        "per_environment": per_environment,
+        "stride": stride,
+        "inputs": inputs,
+    }
+    chosen |= {"periodic": [periodic] if isinstance(periodic, str) else periodic, "points": points}
+    settings = check(FileSettings, chosen | {"series_rows": series_rows, "options": options or {}})
     return read_source(path if source is None else source, settings)
 
 
@@ -73,7 +82,7 @@ def read_source(source: Source, settings: FileSettings) -> Dataset:
 
 
 def read_dataset(files: list[Path], settings: FileSettings) -> Dataset:
-    reader = _reader_of(files, settings)
+    reader = reader_of(files, settings)
     return _finished(read_by_key(lambda own: reader.read(files, own), settings), settings)
 
 
@@ -82,8 +91,8 @@ def says_its_axes(source: Source, settings: FileSettings) -> bool:
     if settings.axes or isinstance(_items(source)[0], Dataset):
         return True
     first = _items(source)[0]
-    if (files := _files(first, settings)) and not isinstance(_reader_of(files, settings), Grids | Sensors):
-        return True
+    if (files := _files(first, settings)) and not isinstance(reader := reader_of(files, settings), Grids):
+        return not isinstance(reader, Sensors)
     arrays = _containers(first, settings)[0].arrays()
     if is_labelled(arrays) or known_layout(arrays, settings) or "*" in (settings.key or ""):
         return True
@@ -96,6 +105,9 @@ def bare_arrays(source: Source, settings: FileSettings) -> list[np.ndarray]:
     give theirs one after another. A complex array gives its real part, and then any imaginary part that matters."""
     found = []
     for container in _containers(source, settings):
+        if Path(container.name).suffix.lower() in TABLE_SUFFIXES:
+            found.append(_bare_table(container))
+            continue
         arrays = container.arrays()
         keys = [key if matches(arrays, key) else key.removesuffix("_real") for key in split_keys(settings.key)]
         for key in choose_keys(container.name, arrays, ",".join(keys) or None):
@@ -104,8 +116,16 @@ def bare_arrays(source: Source, settings: FileSettings) -> list[np.ndarray]:
     return [as_real(values) for values in found]
 
 
-def _reader_of(files: list[Path], settings: FileSettings) -> Reader:
-    return next(reader for reader in BUILT_IN if reader.claims(files, settings))
+def _bare_table(container: Container) -> np.ndarray:
+    """One column is a line, as NumPy writes one. Rows that have times are put in order."""
+    arrays = container.arrays()
+    values = next(iter(arrays.values()))
+    if ROW_TIMES in arrays and values.shape[1] > 1:
+        dataset = read_arrays(container.name, [container], FileSettings(axes="t x"))
+        if len(dataset) > 1:
+            raise PdeherdError(f"The times of {container.name} have a gap. Give frames that are one step apart.")
+        return dataset.read(0)[:, 0]
+    return values[:, 0].copy() if values.shape[1] == 1 else values.copy()
 
 
 def _items(source: Source) -> list[Any]:

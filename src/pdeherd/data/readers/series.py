@@ -1,12 +1,13 @@
 """Tables of time series: a column of times, and a column for each sensor with blanks where it gave nothing."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 
 from pdeherd.config.settings import FileSettings
 from pdeherd.data.dataset import SERIES, Dataset
+from pdeherd.data.readers.keys import split_keys
+from pdeherd.data.readers.tables import TIME_COLUMN, is_index, is_number, numbers, read_cells, seconds
 from pdeherd.runtime.errors import PdeherdError, unknown
 
 FEWEST_POINTS = 8
@@ -14,32 +15,31 @@ FEWEST_POINTS = 8
 
 def read_table(path: Path, settings: FileSettings) -> Dataset:
     """Each sensor's record is cut into windows that do not overlap. Dates become seconds since 1970."""
-    import pandas
-
-    try:
-        table = pandas.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", skipinitialspace=True)
-        table = table.dropna(how="all").dropna(how="all", axis=1).rename(columns=str.strip)
-        if re.match(r"[-+.]?\d", table.columns[0]):
-            raise PdeherdError(
-                f"{path} starts with {table.columns[0]}, and not with a header. Name its columns if they are "
-                "sensors, or give data.axes='t x' if it is one field on a grid."
-            )
-        clock = table.pop(table.columns[0])
-        if not pandas.api.types.is_numeric_dtype(clock):
-            clock = (
-                pandas.to_datetime(clock, format="ISO8601", utc=True) - pandas.Timestamp(0, tz="UTC")
-            ).dt.total_seconds()
-        asked = [name.strip() for name in settings.key.split(",")] if settings.key else list(table.columns)
-        if wrong := [name for name in asked if name not in table.columns]:
-            raise unknown("column", wrong[0], table.columns)
-        times, sensors = clock.to_numpy(float), table[asked].to_numpy(np.float32).T
-    except PdeherdError:
-        raise
-    except Exception as error:  # pandas and csv share no class of error
+    cells = read_cells(path)
+    names, cells = cells.iloc[0].fillna(""), cells.iloc[1:]
+    is_filled = cells.fillna("") != ""
+    names, cells = names[is_filled.any()], cells[is_filled.any(axis=1)]
+    if len(names) < 2 or names.iloc[0][:1].isdigit() or all(map(is_number, names[names != ""])):
         raise PdeherdError(
-            f"Cannot read {path}: {str(error).splitlines()[0]}. It needs UTF-8, a header, a first column of numbers "
-            "or ISO dates, and numbers with a decimal point. data.key picks columns."
-        ) from error
+            f"{path} does not start with a header that names a column of times and some sensors. Name its columns "
+            "if they are sensors, or give data.axes='t x' if it is one field on a grid."
+        )
+    clocks = [at for at, name in names.items() if TIME_COLUMN.fullmatch(name)]
+    clock = clocks[0] if clocks else names.index[0]
+    times = seconds(cells[clock], path)
+    if clock not in clocks and is_number(cells[clock].iloc[0]) and {-1, 1} <= set(np.sign(np.diff(times))):
+        raise PdeherdError(
+            f"The first column of {path}, {names[clock]}, is not in order. Name the column of times 'time'."
+        )
+    if unnamed := [at for at in names.index[1:] if not names[at]]:
+        raise PdeherdError(f"Column {unnamed[0] + 1} of {path} has values and no name. Mend the header.")
+    columns = [at for at, name in names.items() if at != clock and not is_index(name)]
+    if asked := split_keys(settings.key):
+        by_name = {names[at]: at for at in columns}
+        if wrong := [name for name in asked if name not in by_name]:
+            raise unknown("column", wrong[0], by_name)
+        columns = [by_name[name] for name in asked]
+    sensors = numbers(cells[columns], path).T
     if not np.isfinite(times).all() or np.isinf(sensors).any():
         raise PdeherdError(f"{path} has a row without a time, or an infinite value. Mend or remove it.")
     order = times.argsort(kind="stable")[:: settings.stride]
@@ -53,10 +53,11 @@ def read_table(path: Path, settings: FileSettings) -> Dataset:
         path.name,
         ("value",),
         (),
-        False,
+        (),
         np.array([sensor for sensor, _ in cases]),
         np.ones(len(cases), int),
         lambda row: sensors[cases[row][0], cases[row][1]][None, None],
         SERIES,
         lambda row: times[cases[row][1], None],
+        source=lambda row: f"{names[columns[cases[row][0]]]} in {path.name} from time {times[cases[row][1][0]]:.12g}",
     )
