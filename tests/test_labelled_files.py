@@ -1,5 +1,8 @@
 """Labelled files: what they say is kept, missing values are NaN, and files are joined by their coordinates."""
 
+import subprocess
+import sys
+
 import cftime
 import h5py
 import netCDF4
@@ -260,3 +263,14 @@ def test_a_negligible_imaginary_part_is_dropped(real, name, key):
     assert_array_equal(data[0].values, stored["usol"].real.T[:, None])
     assert (data.fields, data.labels.time_step) == (("usol",), pytest.approx(0.1))
     assert_array_equal(bare_arrays(path, FileSettings(key=key)), [stored["usol"].real])
+
+
+def test_inspect_describes_labels_and_masks_without_torch(tmp_path):
+    path = folder(tmp_path, a=weather(units="days").where(lambda data: data.lat > -40))
+    program = f"import sys; from pdeherd.cli import main; main(['inspect', {f'data.path={path}'!r}])"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", f"{program}; assert 'torch' not in sys.modules"], text=True
+    )
+    assert "time (days): from 0 to 7 in the first trajectory, in steps of 1" in printed
+    assert "lat: 5 points from -40 to 40, not periodic\n  lon: 6 points from 0 to 300, periodic" in printed
+    assert "u: from -0.2 to 7.43, mean 3.615, 20.0% masked" in printed

@@ -159,6 +159,6 @@ def test_a_table_with_named_axes_is_one_field(tmp_path, delimiter):
     np.testing.assert_array_equal(everything(open_dataset(tmp_path / "u.csv", axes="t x")), WAVES[:1])
     with pytest.raises(PdeherdError, match="axes='t x'"):
         open_dataset(tmp_path / "u.csv")
-    np.savetxt(tmp_path / "named.csv", WAVES[0, :, 0, :2], delimiter=delimiter, header=f"t{delimiter}a", comments="")
-    with pytest.raises(PdeherdError, match="no header"):
-        open_dataset(tmp_path / "named.csv", axes="t x")
+    timed, header = np.c_[np.arange(8), WAVES[0, :, 0, :2]], delimiter.join("tab")
+    np.savetxt(tmp_path / "named.csv", timed, delimiter=delimiter, header=header)
+    np.testing.assert_array_equal(everything(open_dataset(tmp_path / "named.csv", axes="t x")), WAVES[:1, ..., :2])

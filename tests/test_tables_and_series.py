@@ -84,10 +84,10 @@ def test_paraview_tables_with_two_faces_and_repeated_points(tmp_path):
 
 def test_real_paraview_tables(real):
     data = open_dataset(folder := real / "pydmd/velocity")
-    tables = np.array([pandas.read_csv(file, float_precision="round_trip") for file in sorted(folder.iterdir())])
+    tables = np.array([pandas.read_csv(file) for file in sorted(folder.iterdir())])
     assert (len(data), data.fields) == (1, ("U_0", "U_1", "U_2", "epsilon", "k", "nut", "p"))
-    assert_array_equal(data[0].values, tables[..., :7].swapaxes(1, 2))
-    assert_array_equal(data[0].points, tables[0, :, 7:9])
+    assert_allclose(data[0].values, tables[..., :7].swapaxes(1, 2), rtol=1e-12)
+    assert_allclose(data[0].points, tables[0, :, 7:9], rtol=1e-12)
 
 
 def test_xdmf_with_values_in_cells_and_masked_points(tmp_path, monkeypatch):

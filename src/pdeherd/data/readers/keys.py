@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pdeherd.config.settings import FileSettings
 from pdeherd.data.dataset import Dataset
-from pdeherd.data.readers.containers import Arrays
+from pdeherd.data.readers.containers import ROW_TIMES, Arrays
 from pdeherd.runtime.errors import PdeherdError
 
 
@@ -29,6 +29,7 @@ def choose_keys(source: object, arrays: Arrays, asked: str | None) -> list[str]:
         return [_find(source, arrays, key) for key in split_keys(asked) or [asked]]
     numeric = {name: array.shape for name, array in arrays.items() if array.dtype.kind in "biufc"}
     ranks = {name: sum(length > 1 for length in shape) for name, shape in numeric.items() if math.prod(shape) != 1}
+    ranks.pop(ROW_TIMES, None)
     labelled = [name for name in numeric if "axes" in getattr(arrays[name], "attrs", {})]
     if len({numeric[name] for name in labelled}) == 1:
         return labelled

@@ -106,7 +106,7 @@ def read_meshes(name: str, layout: str, series: list[Series], settings: FileSett
                 snapshot = own.snapshot(frame) if frame else opening(at)
                 if not np.array_equal(snapshot.points, opening(at).points):
                     raise PdeherdError(
-                        f"The points of {snapshot.name} differ from those of {opening(at).name}. A series needs one mesh."
+                        f"The points of {snapshot.name} differ from those of {opening(at).name}. Use one mesh."
                     )
                 values.append(np.concatenate([snapshot.components(each)[rows] for each, rows in kept.items()]))
             return require_finite(as_real(np.array(values)), own.name, frames)
