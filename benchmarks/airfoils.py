@@ -5,7 +5,6 @@ import statistics
 from pathlib import Path
 
 import numpy as np
-import torch
 from finished import evaluation_of, splits_of, training_seconds
 from machine import describe
 from peers import pointwise_mlp
@@ -18,7 +17,6 @@ from pdeherd.data.clouds import Samples
 from pdeherd.data.readers.vtk_files import read_vtk
 from pdeherd.data.shown import Shown
 from pdeherd.evaluation.airfoils import field_errors
-from pdeherd.evaluation.per_case import Case
 from pdeherd.nn.scaling import channel_statistics
 
 SPEED = 60
@@ -76,12 +74,12 @@ def mlp(run: Path) -> None:
     splits, seconds, errors = splits_of(run), training_seconds(run), []
     train = splits["train"].cached()
     predict, scale = pointwise_mlp(train, seconds), channel_statistics(Samples.of(train, 0).values)[1][INPUTS:]
-    for row, trajectory in enumerate(splits["test"]):
+    for trajectory in splits["test"]:
         values, points = Shown.of(trajectory).flat()
         guess = predict(points, values[0, :INPUTS])[None]
-        errors.append(field_errors(guess, Case(row, trajectory, [], values[:, INPUTS:]), scale))
+        errors.append(field_errors(guess.numpy(), trajectory, scale.numpy()))
     for name, own in evaluation_of(run)["tables"]["normalised_mse"].items():
-        print(f"{name}: {own:.3g}, against {torch.stack([each[name] for each in errors]).mean():.3g} for the MLP")
+        print(f"{name}: {own:.3g}, against {np.mean([each[name] for each in errors]):.3g} for the MLP")
     print(f"Each trained for {seconds:.0f} s")
 
 

@@ -12,7 +12,7 @@ from pdeherd.config.settings import Settings
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.symmetry import Symmetries, View
-from pdeherd.evaluation.cases import Cases
+from pdeherd.evaluation.cases import pose
 from pdeherd.nn.losses import relative_l2
 from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.acceleration import default_device
@@ -66,16 +66,14 @@ def fno_on_trajectories(settings: Settings, seconds: float, history: int) -> flo
         return relative_l2(step(frames[:, :-1]), frames[:, -1]).mean()
 
     train_for(seconds, network, loss, 3e-3)
-    cases = (
-        Cases.of(splits["test"], 1, history, window)
-        .at_most(settings.evaluation.ensemble_trajectories)
-        .load(slice(None))
-    )
-    frames = cases.history.to(DEVICE)
+    posed = pose(splits["test"], settings.evaluation, window, 1).with_history(history)
+    cases = posed.at_most(settings.evaluation.ensemble_trajectories).load(slice(None))
+    frames = torch.tensor(np.array([case.problem.history.values for case in cases])).to(DEVICE)
+    truth = torch.tensor(np.array([case.truth for case in cases]))
     with torch.no_grad():
-        for _ in range(cases.truth.shape[1]):
+        for _ in range(truth.shape[1]):
             frames = torch.cat([frames, step(frames[:, -history:])[:, None]], 1)
-    return relative_l2(frames[:, history:].cpu(), cases.truth).mean().item()
+    return relative_l2(frames[:, history:].cpu(), truth).mean().item()
 
 
 def fno_on_steady_grids(splits: Splits, seconds: float, **options: float) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """A foundation model on other grids and amplitudes, on closed forms, and on the solutions of the PINN paper."""
 
 import argparse
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,9 @@ from machine import describe
 
 import pdeherd
 from pdeherd.config.compose import compose
-from pdeherd.evaluation.cases import Cases
-from pdeherd.nn.losses import relative_l2
+from pdeherd.config.settings import EvaluationSettings
+from pdeherd.evaluation.cases import pose
+from pdeherd.evaluation.scores import Outcome
 from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.world import World
 
@@ -25,10 +27,13 @@ def built_in(model: Any, name: str, split: str) -> None:
     errors = []
     for points, amplitude in GRIDS.items():
         data = Splits(compose({"data": name, "data.physics.points": str(points)}).data, World())[split]
-        cases = Cases.of(data, 1, 1, FRAMES).load(slice(None))
-        shown = amplitude * cases.history, amplitude * cases.examples
-        guess = model.ensemble(*shown, FRAMES - 1, 1, cases.seeds, model.sampling)[:, 0] / amplitude
-        errors.append(f"{relative_l2(guess, cases.truth).mean():.4f} on {points} points at {amplitude:g}")
+        scaled = replace(data, read=lambda row, data=data, amplitude=amplitude: amplitude * data.read(row))
+        cases = pose(scaled, EvaluationSettings(), FRAMES, 1).load(slice(None))
+        forecasts = model.forecast_all([case.problem for case in cases], FRAMES - 1, 1)
+        each = [
+            Outcome.of(case, own, None, None).errors["forecast"] for case, own in zip(cases, forecasts, strict=True)
+        ]
+        errors.append(f"{np.mean([own.relative_l2() for own in each]):.4f} on {points} points at {amplitude:g}")
     print(f"{name}: {', '.join(errors)}")
 
 

@@ -102,7 +102,7 @@ def test_the_stages_take_the_same_overrides_one_after_another(tmp_path):
 def test_the_report_is_self_contained(trained):
     page = (trained("zebra_1d") / "report.html").read_text()
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)"', page))
-    assert page.count("<img") == 6
+    assert page.count("<img") == 8
     assert f"{evaluation(trained('zebra_1d'))['relative_l2_persistence']:.4g}" in page
 
 
@@ -119,14 +119,14 @@ def test_evaluation_equals_forecasts_made_one_by_one(trained, tmp_path):
     overrides = f"data.path={tmp_path / 'data/test'}", "evaluation.examples=2", "evaluation.history=3"
     pdeherd("evaluate", *overrides, "evaluation.sweep=true", model=trained("herd_1d"), output=tmp_path)
     model = library.load(trained("herd_1d"), precision="fp32")
-    values = np.array([each.values[:10] for each in library.open_dataset(tmp_path / "data/test")]).reshape(
-        3, 3, 10, 1, 256
-    )
+    values = np.array([each.values for each in library.open_dataset(tmp_path / "data/test")]).reshape(3, 3, 25, 1, 256)
     errors = {"relative_l2": [], "relative_l2_wrong_example": [], "relative_l2_persistence": []}
     for group, place in np.ndindex(3, 3):
         history, truth, others = values[group, place, :3], values[group, place, 3:], [(place + 1) % 3, (place + 2) % 3]
         guesses = [
-            model.forecast(history, values[(group + shift) % 3, others], samples=4, seed=3 * group + place).mean
+            model.forecast(
+                history, values[(group + shift) % 3, others], steps=22, samples=4, seed=3 * group + place
+            ).mean
             for shift in (0, 1)
         ]
         for found, guess in zip(errors.values(), [*guesses, history[-1]], strict=True):
@@ -146,8 +146,8 @@ def test_evaluating_on_data_the_model_cannot_take(trained, tmp_path):
 
 
 def test_the_temperature_is_chosen_on_validation_data_by_crps(tmp_path, monkeypatch):
-    seen, choose = [], Evaluator.trials
-    monkeypatch.setattr(Evaluator, "trials", lambda self, data: seen.append(data) or choose(self, data))
+    seen, trial = [], Validation.trial
+    monkeypatch.setattr(Validation, "trial", lambda self, heat: seen.append(self.window.dataset) or trial(self, heat))
     pdeherd("pretrain", "recipe=zebra_1d", output=tmp_path / "run")
     pdeherd("generate", output=tmp_path / "data")
     np.testing.assert_array_equal(seen[0][0].values, library.open_dataset(tmp_path / "data/validation")[0].values)

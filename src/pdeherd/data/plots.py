@@ -46,7 +46,10 @@ class Timeline:
         return plain(f"{self.name} ({self.units})" if self.units.strip() else self.name)
 
     def title(self, frame: int) -> str:
-        return plain(f"{self.name} {self.values[frame]:.7g} {self.units.split(' since ')[0]}".strip())
+        """With the digits that tell one frame from the next."""
+        step = np.ptp(self.values) / max(1, len(self.values) - 1)
+        time = round(self.values[frame], 1 - int(np.floor(np.log10(step)))) if step else self.values[frame]
+        return plain(f"{self.name} {time:.10g} {self.units.split(' since ')[0]}".strip())
 
     def label(self, axis: Any) -> None:
         axis.set_label_text(self.caption)
@@ -172,7 +175,8 @@ def snapshots(panels: dict[str, Field], colours: dict[str, Colours], domain: Dom
             image = domain.plane(panel, values[frame], colours[name])
             panel.set_title(plain(name) if is_single else timeline.title(frame) * (index == 0), y=1, fontsize=11)
         if not is_single:
-            row[0].set_ylabel(f"{plain(name)}\n{domain.captions[1]}".strip())
+            row[0].set_ylabel(plain(name), fontweight="bold")
+            figure.supylabel(domain.captions[1], x=0.005, fontsize="medium")
         colour_bar(row, image)
     for panel in axes[:-1].flat:
         panel.xaxis.set_visible(False)

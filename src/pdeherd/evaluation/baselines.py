@@ -15,6 +15,7 @@ from pdeherd.evaluation.metrics import Errors
 NAMES = {"persistence": "last frame repeated", "mean": "mean field", "dmd": "DMD"}
 MEAN_VALUES, POOLED_CASES, POOLED_POINTS = 1 << 28, 100, 1 << 21
 DMD_PAIRS, DMD_VALUES, DMD_TRIALS = 1024, 1 << 24, 24
+OWN_RANKS = (3, 10, 30)
 DMD_RANKS = (1, 2, 3, 5, 7, 10, 14, 20, 30, 45, 70, 100, 150)
 
 
@@ -90,11 +91,11 @@ def training_mean(train: Dataset) -> Baseline:
     return Baseline(forecast, description)
 
 
-def _own_dmd(case: Case) -> Values | None:
+def _own_dmd(case: Case, rank: int | None = None) -> Values | None:
     if not (runs := [run for run in _given(case) if len(run) > 1]):
         return None
     snapshots, last = Snapshots(runs), case.last_known
-    return DMD(snapshots, snapshots.rank_for(last)).forecast(last, case.steps)
+    return DMD(snapshots, rank or snapshots.rank_for(last)).forecast(last, case.steps)
 
 
 def _training_dmds(train: Dataset) -> list[Baseline]:
@@ -110,21 +111,23 @@ def _training_dmds(train: Dataset) -> list[Baseline]:
     def forecast(dmd: DMD, case: Case) -> Values | None:
         return dmd.forecast(case.last_known, case.steps) if _same_points(case.problem.history, like) else None
 
-    fitted = f"fitted to {sum(map(len, runs))} training frames, as chosen on validation data"
+    fitted = "fitted to the training frames"
     ranks = sorted({min(rank, len(snapshots.singular)) for rank in DMD_RANKS})
     return [Baseline(partial(forecast, DMD(snapshots, rank)), f"of rank {rank}, {fitted}") for rank in ranks]
 
 
 def best_dmd(train: Dataset | None, validation: Cases | None) -> Baseline:
-    """Fitted to each case's examples and history, unless a fit to the training frames is better on validation data."""
+    """Fitted to each case by a fixed rule, unless validation data favour another rank or the training frames."""
     own = Baseline(_own_dmd, "fitted to the examples and the history of each case")
     if not (train and validation):
         return own
-    candidates, trials = [own, *_training_dmds(train)], validation.at_most(DMD_TRIALS)
+    fixed = [Baseline(partial(_own_dmd, rank=rank), f"of rank {rank}, {own.description}") for rank in OWN_RANKS]
+    candidates, trials = [own, *fixed, *_training_dmds(train)], validation.at_most(DMD_TRIALS)
     totals = np.zeros(len(candidates))
     for part in trials.batches(1):
         for case in trials.load(part):
             if not case.has_vanished:
                 errors = [Errors.of(each.forecast(case), case.truth[: case.steps]) for each in candidates]
                 totals += [each.relative_l2() for each in errors]
-    return candidates[int(np.argmin(np.where(np.isnan(totals), np.inf, totals)))]
+    best = candidates[int(np.argmin(np.where(np.isnan(totals), np.inf, totals)))]
+    return Baseline(best.forecast, f"{best.description}, as chosen on validation data")

@@ -33,7 +33,7 @@ def logarithmic(panel: Axes, which: str, values: np.ndarray) -> None:
 
 def _panels(count: int) -> tuple[Figure, list[Axes]]:
     rows = -(-count // PANELS_PER_ROW)
-    figure, axes = blank_figure(rows, min(count, PANELS_PER_ROW), 0.35 + 3.2 * rows, 7 if count == 1 else 12)
+    figure, axes = blank_figure(rows, -(-count // rows), 0.35 + 3.2 * rows, 7 if count == 1 else 12)
     for panel in axes.flat[count:]:
         panel.remove()
     return figure, list(axes.flat[:count])
@@ -71,7 +71,7 @@ def error_figure(figures: dict[str, Any], scores: Scores, timeline: Timeline) ->
     figure, axes = _panels(2 + len(sweeps))
     whole = figures.get("whole_rollout", figures)
     lines = {name: scores.finished.by_step(name) for name in scores.outcomes[0].errors}
-    lines |= {"wrong example": line} if (line := figures["by_step"].get("wrong_example")) else {}
+    lines |= {"wrong example": line} if (line := whole["by_step"].get("wrong_example")) else {}
     curves = {NAMES.get(name, name): (timeline.values[: len(line)], line) for name, line in lines.items()}
     title = f"without {whole['failed']} failed forecast(s)" if whole["failed"] else ""
     _curves(axes[0], curves, ylabel="relative L2", title=title)

@@ -87,8 +87,8 @@ class Scores:
 
     def figures(self) -> dict[str, Any]:
         cases, finished, names = self.cases, self.finished, list(self.outcomes[0].errors)
-        baselines, defined = [*{*NAMES, *names} - {FORECAST}], [each for each in self._relative(FORECAST) if each >= 0]
-        baselines.sort(key=[*NAMES, *names].index)
+        baselines = list(dict.fromkeys([*NAMES, *names[1:]]))
+        defined = [each for each in self._relative(FORECAST) if not np.isnan(each)]
         figures = {
             "relative_l2": self.relative_l2(),
             "relative_l2_median": finite(np.quantile(defined, 0.5, method="lower")) if defined else None,
@@ -107,7 +107,11 @@ class Scores:
             "correlation": mean_by_step([each.correlation for each in finished.outcomes], cases.steps),  # type: ignore[misc]
         }
         if figures["failed"]:
-            figures["without_failures"] = {"relative_l2": finished.relative_l2(), "by_field": finished.by_field()}
+            figures["without_failures"] = {
+                "relative_l2": finished.relative_l2(),
+                "by_field": finished.by_field(),
+                "by_step": finished.by_step(),
+            }
         return figures
 
     def _notes(self) -> list[str]:

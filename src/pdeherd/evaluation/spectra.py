@@ -20,7 +20,7 @@ class Spectrum:
             lengths = np.array(
                 [np.ptp(axis.coordinates or ()) * n / (n - 1) for axis, n in zip(space, self.grid, strict=True)]
             )
-            self.caption = f"wavenumber (cycles per {units.pop() or 'unit length'})"
+            self.caption = f"wavenumber (cycles / {units.pop() or 'unit length'})"
         along = [np.fft.fftfreq(count, length / count) for count, length in zip(self.grid, lengths, strict=True)]
         width = 1 / min(
             length for count, length in zip(self.grid, lengths, strict=True) if count >= min(8, max(self.grid))
