@@ -32,6 +32,8 @@ def parser() -> argparse.ArgumentParser:
     for name, (_, purpose, example) in COMMANDS.items():
         command = subcommands.add_parser(name, help=purpose, description=purpose, epilog=f"pdeherd {name} {example}")
         command.add_argument("overrides", nargs="*", metavar="key=value")
+        if name in ("pretrain", "finetune", "submit"):
+            command.add_argument("-m", "--multirun", action="store_true", help="sweep values, as in seed=0,1,2")
         if name == "submit":
             command.add_argument("--dry-run", action="store_true", help="print the sbatch commands, and submit nothing")
     return top
@@ -45,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         overrides = parse([*parsed.overrides, *stragglers])
         if getattr(parsed, "dry_run", False):
             overrides["slurm.dry_run"] = "true"
-        getattr(import_module(f"pdeherd.cli.{COMMANDS[parsed.command][0]}"), parsed.command)(overrides)
+        (_sweep if getattr(parsed, "multirun", False) else _run)(parsed.command, overrides)
     except Interrupted as stop:
         print(f"{stop} Run the same command to go on.", file=sys.stderr)
         sys.exit(EXIT_INTERRUPTED)
@@ -53,6 +55,28 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(f"Error: {error}")
     except OSError as error:
         sys.exit(f"Error: {error}. Mend that, then run the same command to go on.")
+
+
+def _run(command: str, overrides: dict[str, str]) -> None:
+    getattr(import_module(f"pdeherd.cli.{COMMANDS[command][0]}"), command)(overrides)
+
+
+def _sweep(command: str, overrides: dict[str, str]) -> None:
+    """A run that fails, as by too high a learning rate, does not hold up the others."""
+    from pdeherd.config.sweeps import sweep
+    from pdeherd.runtime.console import say
+
+    adapts = command == "finetune" or (command == "submit" and "backbone" in overrides)
+    runs, failed = sweep(({"recipe": "adapt"} if adapts else {}) | overrides), []
+    for number, (name, own) in enumerate(runs.items(), 1):
+        say(f"Run {number} of {len(runs)}: {name}")
+        try:
+            _run(command, own)
+        except PdeherdError as error:
+            say(f"Error: {error}")
+            failed.append(name)
+    if failed:
+        raise PdeherdError(f"{len(failed)} of {len(runs)} runs failed, as printed above: {'; '.join(failed)}")
 
 
 def script(command: str) -> None:

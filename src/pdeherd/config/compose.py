@@ -225,11 +225,9 @@ def _mixed(entry: Any, size: str) -> Any:
     if not isinstance(entry, dict):
         is_path = any(mark in str(entry) for mark in "./~") and str(entry) not in data_names()
         entry = {"path" if is_path else "data": str(entry)}
-    if "data" not in entry:
-        return entry
-    built_in = _with_class_defaults(recipe_values(DEFAULT_RECIPE, size, str(entry["data"])))["data"]
-    own = flatten({key: value for key, value in entry.items() if key != "data"})
-    refuse_unused(
-        check(MixedData, whole := assigned(built_in, own), "mixture.datasets."), own, built_in, "A dataset's "
-    )
+    own, built_in = flatten(without(entry, ["data"])), {}
+    if "data" in entry:
+        built_in = _with_class_defaults(recipe_values(DEFAULT_RECIPE, size, str(entry["data"])))["data"]
+    whole = assigned(built_in, own)
+    refuse_unused(check(MixedData, whole, "mixture.datasets."), own, built_in, "In a mixture, ")
     return whole

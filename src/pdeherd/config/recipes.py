@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from pdeherd.config.overrides import Values, merged
+from pdeherd.config.overrides import Values, merged, without
 from pdeherd.config.registry import EQUATIONS, plugin_folders
 from pdeherd.config.yaml_files import read_yaml
 from pdeherd.runtime.errors import PdeherdError, unknown
@@ -48,14 +50,20 @@ def recipe_values(recipe: str, size: str, data: str | None = None) -> Values:
     for group, name in {"": recipe, **chosen}.items() if with_plugins else ():
         if name not in (names := data_names() if group == "data" else list(options(group))):
             raise unknown(group or "recipe", name, names)
+    choices = tuple(f"{group}={name}" for group, name in chosen.items())
+    values = (_composed if with_plugins else _composed_once)(recipe, choices, with_plugins)
+    return merged(without(values, BY_SIZE), *(values.get(key, {}).get(size, {}) for key in BY_SIZE))
+
+
+def _composed(recipe: str, choices: tuple[str, ...], with_plugins: bool) -> Any:
     with _hydra_in(options("", with_plugins)[recipe].parent, with_plugins) as search_path:
         try:
-            config = hydra.compose(recipe, [*(f"{group}={name}" for group, name in chosen.items()), search_path])
-        except (HydraException, YAMLError) as error:
+            return OmegaConf.to_container(hydra.compose(recipe, [*choices, search_path]), resolve=True)
+        except (HydraException, OmegaConfBaseException, YAMLError) as error:
             raise PdeherdError(f"Cannot compose recipe={recipe}: {error}") from error
-    values: Any = OmegaConf.to_container(config, resolve=True)
-    by_size = [values.pop(key, {}).get(size, {}) for key in BY_SIZE]
-    return merged(values, *by_size)
+
+
+_composed_once = cache(_composed)  # the package's recipes never change, while a user edits a plugin's
 
 
 @contextmanager

@@ -35,10 +35,11 @@ BORROWED = ("data", "finetune")
 
 
 def _listed(value: Any) -> Any:
-    """Names may be written without brackets, as in `lon,lat`."""
-    if not isinstance(value, str) or value.lower() in ("true", "false"):
+    """A list may be written without brackets, as in `lon,lat`."""
+    if not isinstance(value, str):
         return value
-    return [name.strip() for name in value.split(",")]
+    items = [{"true": True, "false": False}.get(item.strip().lower(), item.strip()) for item in value.split(",")]
+    return items[0] if items in ([True], [False]) else items
 
 
 class FileSettings(Section):
