@@ -25,6 +25,7 @@ SCORES = ("relative_l2", "crps", "rmsce", "spread_over_error", "coverage_3_sigma
 CRPS_TIE, WANTED_COVERAGE = 1.01, 0.978
 CLEARLY_BETTER = 0.97  # averaging samples costs many passes, so it has to beat the central forecast by this much
 LONGEST_ROLLOUT = 64  # frames
+LEAST_SURPRISE = 1.5  # a few validation cases may all be lucky
 FAMILIAR_SHARE = 0.9  # of the validation cases pass the self-test
 
 
@@ -135,7 +136,9 @@ def calibrate(model: Model, settings: Settings, sources: Sequence[SplitSource], 
     # A temperature has set the spread already, for the bands to hold. Only what it leaves uncovered is added.
     model.calibration = replace(model.calibration, spread=tables[0].clip(min=1 if model.temperatures else 0).tolist())
     if surprises := [surprise for validation in each if model.window > 1 for surprise in validation.surprises()]:
-        model.calibration = replace(model.calibration, surprise=max(1.0, float(np.quantile(surprises, FAMILIAR_SHARE))))
+        model.calibration = replace(
+            model.calibration, surprise=max(LEAST_SURPRISE, float(np.quantile(surprises, FAMILIAR_SHARE)))
+        )
     return tried
 
 

@@ -21,7 +21,7 @@ class Calibration:
     centred: bool = True  # whether the ensemble is moved so that its mean is the central forecast
     spread: Sequence[Sequence[float]] = ((1.0,),)  # by step and channel: the error over the network's own spread
     extent: Sequence[float] = (0.0,)  # of each channel, from its least value to its greatest
-    surprise: float = 1.0  # the self-test's error over the spread, which few familiar systems exceed
+    surprise: float = 2.0  # the self-test's error over the spread, which few familiar systems exceed
 
 
 def at_steps(table: ByStep, steps: int) -> ByStep:

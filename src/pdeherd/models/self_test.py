@@ -13,7 +13,7 @@ from torch import Tensor
 from pdeherd.data.dataset import Trajectory
 from pdeherd.data.units import Units
 from pdeherd.models.bounds import Paths, Runaway
-from pdeherd.models.error_bars import ByStep, extrapolated, spread_of, widened
+from pdeherd.models.error_bars import ByStep, at_steps, extrapolated, spread_of, widened
 from pdeherd.models.forecast import Forecast
 from pdeherd.models.problem import Problem, Prompt
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 TRIAL_SAMPLES = 8
 SHORTEST_HISTORY = 3  # that can be tested on itself: two frames show the motion, and a third checks it
+SATURATED = 2**0.5  # in variations: the distance between two unrelated states
+ROUND_TRIP = 0.9  # a trial has one example fewer than the forecast, or an inexact one, and so errs a little more
 NOTICEABLE = 1e-3  # of a field's variation; smaller errors widen the bars without a warning
 
 
@@ -111,23 +113,19 @@ def widened_by(
 ) -> tuple[Paths, list[str]]:
     """`ensemble` is the mean, and then the deviations from it."""
     mean, deviations, warnings = ensemble[:1], ensemble[1:], []
-    frames = torch.cat(
-        [
-            prompt.history.values[-model.window :].flatten(2).transpose(0, 1).flatten(1),
-            mean[0, : model.window].transpose(0, 1).flatten(1),
-        ],
-        1,
+    frames = (
+        part.flatten(2).transpose(0, 1).flatten(1) for part in (prompt.history.values[-1:], mean[0, : model.window])
     )
-    variation = _deviation(frames)
+    variation = _deviation(torch.cat(list(frames), 1))
     wanted = spread = spread_of(deviations)
-    if trial and (excess := trial.surprise / model.calibration.surprise) > 1:
-        relative = torch.from_numpy(trial.error / trial.variation).float()
-        wanted = wanted.maximum(_wanted(relative, len(spread), variation, excess))
-        if excess > 2 and relative.max() > NOTICEABLE:
+    if trial and trial.surprise > model.calibration.surprise / 2:
+        wanted = wanted.maximum(_wanted(trial, model.calibration.surprise, units, spread, variation))
+        relative = np.sqrt(np.square(trial.error / trial.variation).mean(0)).max()
+        if trial.surprise > 2 * model.calibration.surprise and relative > NOTICEABLE:
             warnings.append(
-                f"Tested on {trial.subject}, the model errs by {relative.square().mean(0).sqrt().max():.2g} of a "
-                f"field's variation, which is {trial.surprise:.2g} times its own error bars. The physics, the time "
-                "step or the noise are unlike its training data, and the error bars have been widened."
+                f"Tested on {trial.subject}, the model errs by {relative:.2g} of a field's variation, which is "
+                f"{trial.surprise:.2g} times its own error bars. The physics, the time step or the noise are unlike "
+                "its training data, and the error bars have been widened."
             )
     if (lost := model.unresolved(prompt)) is not None:
         wanted = wanted.maximum(lost)
@@ -144,6 +142,14 @@ def _deviation(values: Float[Tensor, "channel value"]) -> Float[Tensor, " channe
     return (values - values.nanmean(1, keepdim=True)).square().nanmean(1).sqrt().nan_to_num().float()
 
 
-def _wanted(relative: ByStep, steps: int, variation: Float[Tensor, " channel"], excess: float) -> ByStep:
-    """An error that barely exceeds the usual ones is mostly chance, and counts for little."""
-    return extrapolated(relative, steps, torch.tensor(1.5)) * variation * min(1.0, excess - 1)
+def _wanted(trial: Trial, usual: float, units: Units, spread: ByStep, variation: Float[Tensor, " channel"]) -> ByStep:
+    """The spread times the trial's error over its spread, but no more than that error.
+
+    One trial is a noisy measure, so it counts fully only at twice the `usual` surprise, and not at all below half.
+    """
+    unit = np.array(units.scale or 1.0)
+    error, own, size = (torch.from_numpy(part / unit).float() for part in (trial.error, trial.spread, trial.variation))
+    trust = min(1.0, np.log(2 * trial.surprise / usual) / np.log(4))
+    factor = at_steps((error / own.maximum(1e-6 * size)) ** trust, len(spread))
+    largest = extrapolated(error, len(spread), SATURATED * size) * (variation / size).clamp(min=1)
+    return ROUND_TRIP * (spread.maximum(1e-6 * size) * factor).minimum(largest)
