@@ -1,0 +1,177 @@
+"""Forecasts from files and xarray objects: matched by name, and returned with the user's labels."""
+
+import numpy as np
+import pandas
+import pytest
+import xarray
+from helpers import drifting_waves, error, pdeherd, refusal
+
+import pdeherd as library
+from pdeherd.data.clock import later_times
+from pdeherd.data.labels import Axis, Labels
+
+pytestmark = pytest.mark.xdist_group("labelled")
+LAT, LON = np.linspace(-35, 35, 8), np.arange(8) * 45.0
+
+
+def ocean(runs=12, frames=8):
+    """Two fields that drift east over a square grid, round an island. Transposed, they would drift north."""
+    phase = np.random.default_rng(0).uniform(0, 6.3, (runs, 1, 1, 1))
+    angle = np.radians(LON) - 0.4 * np.arange(frames)[:, None, None] + phase
+    fields = {"h": 3 + np.sin(angle) * np.cos(np.radians(LAT))[:, None], "u": np.cos(angle) + LAT[:, None] / 50}
+    for values in fields.values():
+        values[..., 2:4, 5] = np.nan
+    return xarray.Dataset(
+        {name: (("run", "time", "lat", "lon"), values.astype("f4"), {"units": "m"}) for name, values in fields.items()},
+        {
+            "time": pandas.date_range("2001-01-01", periods=frames, freq="6h"),
+            "lat": ("lat", LAT, {"units": "degrees_north"}),
+            "lon": ("lon", LON, {"units": "degrees_east"}),
+        },
+    )
+
+
+DATA = ocean()
+HISTORY, EXAMPLE = DATA.isel(run=0, time=slice(2)), DATA.isel(run=1)
+
+
+def plain(data):
+    return np.stack([data.h, data.u], 1)
+
+
+@pytest.fixture(scope="module")
+def run(trained, tmp_path_factory):
+    DATA.to_netcdf(path := tmp_path_factory.mktemp("ocean") / "ocean.nc", engine="h5netcdf")
+    return trained("herd_2d", f"data.path={path}")
+
+
+@pytest.fixture(scope="module")
+def model(run):
+    return library.load(run, precision="fp32")
+
+
+@pytest.fixture(scope="module")
+def expected(model):
+    return model.forecast(plain(HISTORY), plain(EXAMPLE)[None], steps=3, samples=4)
+
+
+def test_a_file_an_xarray_object_and_an_array_in_the_files_order_give_one_forecast(model, expected, tmp_path):
+    for name, data in (("history", HISTORY), ("example", EXAMPLE)):
+        data.to_netcdf(tmp_path / f"{name}.nc", engine="h5netcdf")
+    opened = library.open_dataset(tmp_path / "history.nc")
+    for history, example in ((HISTORY, EXAMPLE), (tmp_path / "history.nc", str(tmp_path / "ex*.nc")), (opened, EXAMPLE)):
+        out = model.forecast(history, [example], steps=3, samples=4)
+        np.testing.assert_allclose(out.samples, expected.samples, atol=1e-5)
+    assert model.frame.periodic == (False, True)
+    np.testing.assert_array_equal(np.isnan(expected.mean), np.isnan(plain(EXAMPLE)[:3]))
+    assert error(np.nan_to_num(expected.mean[0] - 3), np.nan_to_num(plain(DATA.isel(run=0))[2] - 3)) < 0.2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda data: data[["u", "h"]],
+        lambda data: data.transpose("lon", "time", "lat"),
+        lambda data: data.isel(lat=slice(None, None, -1)),
+        lambda data: data.assign_coords(lon=data.lon.copy(data=(LON + 180) % 360 - 180)).sortby("lon"),
+        lambda data: data.assign(other=2 * data.h).rename(lat="latitude"),
+    ],
+    ids=["fields", "axes", "descending", "another_meridian", "more_fields_and_another_name"],
+)
+def test_another_order_is_matched_by_name_and_given_back(model, expected, change):
+    out = model.forecast(change(HISTORY), [change(EXAMPLE)], steps=3, samples=4).to_xarray()
+    wanted = change(model.forecast(HISTORY, [EXAMPLE], steps=3, samples=4).to_xarray())
+    for name in ("h", "u"):
+        xarray.testing.assert_allclose(out[name], wanted[name].transpose("time", ...), atol=1e-5)
+    mixed = model.forecast(HISTORY, [change(EXAMPLE)], steps=3, samples=4)
+    np.testing.assert_allclose(mixed.samples, expected.samples, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("history", "examples", "message"),
+    [
+        (HISTORY.rename(u="v"), None, "holds h, v, and the model has h, u"),
+        (HISTORY.assign_coords(lat=-35 * np.cos(np.linspace(0, np.pi, 8))), None, "spaced otherwise"),
+        (DATA.isel(run=0, time=[0, 2]), None, "time step is 2 times"),
+        (HISTORY, [EXAMPLE.isel(time=slice(None, None, 2))], "time step of the examples"),
+        (DATA, None, "12 trajectories"),
+        (HISTORY.where(HISTORY.time < HISTORY.time[1]), None, "last frame"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_what_cannot_be_matched_is_refused(model, history, examples, message):
+    with pytest.raises(library.PdeherdError, match=message):
+        model.forecast(history, examples)
+
+
+def test_another_time_step_or_place_is_named_in_the_warnings(model):
+    slow = DATA.isel(time=slice(None, None, 2)).assign_coords(lat=LAT + 20)
+    warnings = " ".join(model.forecast(slow.isel(run=0, time=0), [slow.isel(run=1)], steps=1, samples=2).warnings)
+    assert "time step is 2 times" in warnings
+    assert "lat runs from -15 to 55" in warnings
+
+
+def test_the_command_writes_netcdf_with_the_files_dimensions_and_the_next_times(run, expected, tmp_path):
+    for name, data in (("history", HISTORY), ("example", EXAMPLE)):
+        data.to_netcdf(tmp_path / f"{name}.nc", engine="h5netcdf")
+    files = {"model": run, "history": tmp_path / "history.nc", "examples": tmp_path / "example.nc"}
+    pdeherd("forecast", **files, steps=3, samples=4, output=tmp_path / "o.nc")
+    with xarray.open_dataset(tmp_path / "o.nc", engine="netcdf4") as saved:
+        assert (saved.u.dims, saved.h.units, saved.lon.units) == (("time", "lat", "lon"), "m", "degrees_east")
+        np.testing.assert_array_equal(saved.time, DATA.time[2:5])
+        np.testing.assert_array_equal(saved.lat, LAT)
+        np.testing.assert_allclose(saved.u, expected.mean[:, 1], atol=0.02)
+        np.testing.assert_allclose(saved.h_std, expected.std[:, 0], atol=0.02)
+    assert "cannot be written" in refusal("forecast", **files, output=tmp_path / "o.h5")
+
+
+@pytest.mark.parametrize("frequency", ["MS", "ME", "6h"])
+@pytest.mark.parametrize("known", [2, 14])
+def test_later_times_follow_the_calendar(frequency, known):
+    dates = pandas.date_range("2003-01-01", periods=known + 15, freq=frequency)
+    days = ((dates - pandas.Timestamp("2000-01-01")) / pandas.Timedelta(days=1)).to_numpy()
+    labels = Labels(time=Axis("time", attributes={"units": "days since 2000-01-01"}), time_step=np.diff(days).mean())
+    history = library.Trajectory(np.zeros((known, 1, 4)), labels=labels, times=days[:known])
+    np.testing.assert_allclose(later_times(history, [], 15), days[known:])
+
+
+def test_an_example_is_matched_by_its_dimensions_and_uneven_points_are_refused():
+    model, (query, example) = library.load("herd-1d"), drifting_waves(1, 2, frames=32)[:, :, 0]
+    labelled = xarray.DataArray(example.T, {"x": np.arange(32.0), "time": np.arange(32.0)})
+    assert error(model.forecast(query[:1], [labelled], steps=9, samples=1).mean[:, 0], query[1:10]) < 1e-3
+    with pytest.raises(library.PdeherdError, match="unevenly spaced"):
+        model.forecast(labelled.assign_coords(x=-np.cos(np.linspace(0, np.pi, 32))).isel(time=0))
+
+
+def test_the_examples_tell_whether_a_leading_axis_is_time_or_channels(tmp_path):
+    query, example = drifting_waves(1, 2) * np.float32([1, -2])[:, None]
+    np.save(tmp_path / "start.npy", query[0])
+    np.save(tmp_path / "example.npy", example)
+    assert "2 frames or 2 channels" in refusal("forecast", model="herd-1d", history=tmp_path / "start.npy", output=tmp_path)
+    out = library.load("herd-1d").forecast(tmp_path / "start.npy", tmp_path / "example.npy", samples=1)
+    assert error(out.mean, query[1:]) < 1e-3
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(101325, 1), (300, 1e-5), (0, 1e-50)])
+def test_offsets_and_scales_cost_the_shipped_model_no_accuracy(offset, scale):
+    model, x = library.load("herd-1d", precision="fp32"), np.arange(256) * np.pi / 128 - np.arange(10)[:, None, None] / 5
+    query, example = (offset + scale * np.sin(x + phase) for phase in (0, 2))
+    assert error((model.forecast(query[:1], example[None]).mean - offset) / scale, np.sin(x[1:])) < 1e-5
+
+
+def test_offsets_and_scales_cost_a_trained_model_no_accuracy(trained, tmp_path):
+    waves, forecasts = drifting_waves().astype(float), []
+    for name, offset, scale in (("small", 300, 1e-5), ("tiny", 1e-47, 1e-50)):
+        np.save(tmp_path / f"{name}.npy", values := offset + scale * waves)
+        model = library.load(trained("herd_1d", f"data.path={tmp_path / name}.npy", "data.per_environment=4"))
+        forecasts.append((model.forecast(values[0, :1], values[1:2], steps=1).mean - offset) / scale)
+    assert error(*forecasts) < 1e-2
+    assert error(forecasts[0], waves[0, 1:2]) < 1.5 * error(waves[0, 0], waves[0, 1])
+
+
+def test_a_points_model_leaves_masked_points_out(trained):
+    model, rng = library.load(trained("ipot_dynamics"), precision="fp32"), np.random.default_rng(0)
+    points, values = rng.random((40, 2)), rng.random((1, 1, 40))
+    out = model.forecast(np.where(np.arange(40) < 10, np.nan, values), points=points, steps=2).mean
+    assert np.isnan(out[..., :10]).all()
+    np.testing.assert_allclose(out[..., 10:], model.forecast(values[..., 10:], points=points[10:], steps=2).mean, atol=1e-4)
