@@ -88,7 +88,9 @@ def test_the_self_test_widens_the_bars_for_other_physics_time_steps_and_noise(tm
     def forecasts(speeds, noise=0.0, **options):
         x, t = 2 * np.pi * np.arange(32) / 32, np.arange(5)[:, None, None]
         for speed in rng.uniform(*speeds, 20):
-            truth, example = (np.sin(x - speed * t + rng.uniform(0, 6.3)) + noise * rng.normal(size=(5, 1, 32)) for _ in range(2))
+            truth, example = (
+                np.sin(x - speed * t + rng.uniform(0, 6.3)) + noise * rng.normal(size=(5, 1, 32)) for _ in range(2)
+            )
             yield model.forecast(truth[:1], example[None], **options), truth[1:]
 
     familiar = list(forecasts((-0.5, 0.5)))

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -83,7 +84,7 @@ def test_seeds_types_and_counts(trained, recipe):
 
 def test_the_mean_of_a_centred_ensemble_is_the_central_forecast(trained):
     model = pdeherd.load(trained("herd_1d"), precision="fp32")
-    model.sampling.centred = True
+    model.calibration = replace(model.calibration, centred=True)
     means = [model.forecast(HISTORY, EXAMPLES, samples=count, seed=count).mean for count in (1, 16)]
     np.testing.assert_allclose(*means, atol=1e-4)
 
@@ -143,15 +144,16 @@ def test_transformers_loads_a_discrete_model_and_continues_alike(trained):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"history": HISTORY[:, 0]}, r"must be \[time, channel, \*space\], here \[time, 1, 256\]"),
+        ({"history": HISTORY[None, None]}, r"must be \[time, channel, \*space\]"),
         ({"history": HISTORY.repeat(2, 1)}, "2 channels, but the model was trained on 1"),
         ({"history": HISTORY[..., :100]}, r"grid of \(100,\), but the tokenizer takes \(256,\)"),
         ({"history": HISTORY * np.nan}, "NaN"),
         ({"history": np.ma.masked_greater(HISTORY, 0.5)}, "NaN"),
         ({"history": HISTORY[:0]}, "no frames"),
-        ({"history": "u.npy"}, "array of numbers"),
-        ({"examples": EXAMPLES[0]}, r"examples has shape \[10, 1, 256\]"),
-        ({"examples": [LINES[0, :5], LINES[0, :6]]}, "equally long"),
+        ({"history": "u.npy"}, "does not exist"),
+        ({"history": [["a"]]}, "array of numbers"),
+        ({"examples": EXAMPLES[:1, :1]}, "at least two frames"),
+        ({"examples": [LINES[0, :5].tolist(), LINES[0, :6].tolist()]}, "equally long"),
         ({"examples": LINES[:, :10]}, "3 examples and the query take 170 tokens, but the context holds 128"),
         ({"steps": 0}, "steps must be"),
         ({"samples": 2.5}, "samples must be"),

@@ -59,7 +59,11 @@ def test_a_file_an_xarray_object_and_an_array_in_the_files_order_give_one_foreca
     for name, data in (("history", HISTORY), ("example", EXAMPLE)):
         data.to_netcdf(tmp_path / f"{name}.nc", engine="h5netcdf")
     opened = library.open_dataset(tmp_path / "history.nc")
-    for history, example in ((HISTORY, EXAMPLE), (tmp_path / "history.nc", str(tmp_path / "ex*.nc")), (opened, EXAMPLE)):
+    for history, example in (
+        (HISTORY, EXAMPLE),
+        (tmp_path / "history.nc", str(tmp_path / "ex*.nc")),
+        (opened, EXAMPLE),
+    ):
         out = model.forecast(history, [example], steps=3, samples=4)
         np.testing.assert_allclose(out.samples, expected.samples, atol=1e-5)
     assert model.frame.periodic == (False, True)
@@ -147,14 +151,19 @@ def test_the_examples_tell_whether_a_leading_axis_is_time_or_channels(tmp_path):
     query, example = drifting_waves(1, 2) * np.float32([1, -2])[:, None]
     np.save(tmp_path / "start.npy", query[0])
     np.save(tmp_path / "example.npy", example)
-    assert "2 frames or 2 channels" in refusal("forecast", model="herd-1d", history=tmp_path / "start.npy", output=tmp_path)
+    assert "2 frames or 2 channels" in refusal(
+        "forecast", model="herd-1d", history=tmp_path / "start.npy", output=tmp_path
+    )
     out = library.load("herd-1d").forecast(tmp_path / "start.npy", tmp_path / "example.npy", samples=1)
     assert error(out.mean, query[1:]) < 1e-3
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(101325, 1), (300, 1e-5), (0, 1e-50)])
 def test_offsets_and_scales_cost_the_shipped_model_no_accuracy(offset, scale):
-    model, x = library.load("herd-1d", precision="fp32"), np.arange(256) * np.pi / 128 - np.arange(10)[:, None, None] / 5
+    model, x = (
+        library.load("herd-1d", precision="fp32"),
+        np.arange(256) * np.pi / 128 - np.arange(10)[:, None, None] / 5,
+    )
     query, example = (offset + scale * np.sin(x + phase) for phase in (0, 2))
     assert error((model.forecast(query[:1], example[None]).mean - offset) / scale, np.sin(x[1:])) < 1e-5
 
@@ -174,4 +183,6 @@ def test_a_points_model_leaves_masked_points_out(trained):
     points, values = rng.random((40, 2)), rng.random((1, 1, 40))
     out = model.forecast(np.where(np.arange(40) < 10, np.nan, values), points=points, steps=2).mean
     assert np.isnan(out[..., :10]).all()
-    np.testing.assert_allclose(out[..., 10:], model.forecast(values[..., 10:], points=points[10:], steps=2).mean, atol=1e-4)
+    np.testing.assert_allclose(
+        out[..., 10:], model.forecast(values[..., 10:], points=points[10:], steps=2).mean, atol=1e-4
+    )

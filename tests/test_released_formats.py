@@ -18,7 +18,9 @@ RUNS = sorted(path.parent for path in ROOT.glob("tests/released/*/*/run"))
 @pytest.mark.parametrize("stored", RUNS, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_stored_data_models_shards_and_checkpoints(stored, tmp_path, monkeypatch):
     frames = np.array([trajectory.values for trajectory in library.open_dataset(stored.parent / "data")])
-    out = library.load(stored / "model", precision="fp32").forecast(frames[0, :1], frames[1:2], samples=2)
+    out = library.load(stored / "model", precision="fp32").forecast(
+        frames[0, :1], frames[1:2], samples=2, self_test=False
+    )
     np.testing.assert_allclose(out.samples, np.load(stored / "forecast.npy"), atol=1e-4)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(stored, stored.name)
@@ -37,7 +39,7 @@ def forecast_of(folder):
     frame = model.frame
     frames = rng.random((2, 1 if frame.inputs else 4, len(frame.fields), *(frame.grid or [20])))
     where = {"points": rng.random((20, frame.axes))} if frame.axes else {}
-    return model.forecast(frames[0, :1], frames[1 : 1 + model.most_examples], 1, 2, **where).samples
+    return model.forecast(frames[0, :1], frames[1 : 1 + model.most_examples], 1, 2, self_test=False, **where).samples
 
 
 @pytest.mark.parametrize("stored", sorted(ROOT.glob("tests/released/2/models/*")), ids=lambda path: path.name)

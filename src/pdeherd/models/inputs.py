@@ -74,9 +74,9 @@ def channels_shown(history: Given, examples: list[Given], axes: int) -> int:
     if examples:
         return channels_shown(examples[0], [], axes)
     raise PdeherdError(
-        f"history has shape {list(history[0].shape)}, which could be {lead[0]} frames or {lead[0]} channels. It must "
-        f"be [time, channel, *space], here [time, channel, {', '.join('xyz'[:axes])}]. Add an axis of length one, as in "
-        "u[:, None] for u of [time, x]."
+        f"history has shape {list(history[0].shape)}, which could be {lead[0]} frames or {lead[0]} channels. "
+        f"It must be [time, channel, *space], here [time, channel, {', '.join('xyz'[:axes])}]. "
+        "Add an axis of length one, as in u[:, None] for u of [time, x]."
     )
 
 

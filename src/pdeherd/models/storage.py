@@ -23,7 +23,7 @@ from pdeherd.models.heads.attachment import Attachment
 from pdeherd.models.heads.head import Blueprint, Head
 from pdeherd.models.model import Model
 from pdeherd.models.point_model import PointModel
-from pdeherd.runtime.acceleration import default_device
+from pdeherd.runtime.acceleration import checked_device
 from pdeherd.runtime.choices import Precision
 from pdeherd.runtime.files import write_versioned
 from pdeherd.runtime.model_folder import DESCRIPTION, WEIGHTS, describe, model_folder
@@ -85,7 +85,7 @@ def load(
     compile: bool | None = None,
 ) -> Any:
     """Open a model from a folder, from the package or from the hub. It runs on the GPU if there is one."""
-    folder, device = model_folder(source, revision), torch.device(device or default_device())
+    folder, device = model_folder(source, revision), checked_device(device)
     description = describe(folder)
     model: Model
     if "head" in description:
