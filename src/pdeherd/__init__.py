@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from pdeherd.models.heads.head import Head
     from pdeherd.models.storage import load
     from pdeherd.physics.equation import Equation, MeshEquation
+    from pdeherd.pipeline.evaluate import evaluate
+    from pdeherd.pipeline.train import train
     from pdeherd.tokenizers.base import GridTokenizer as Tokenizer
 
 __all__ = [
@@ -34,9 +36,11 @@ __all__ = [
     "TokenizerSettings",
     "Trajectory",
     "aero",
+    "evaluate",
     "load",
     "open_dataset",
     "register",
+    "train",
 ]
 
 # Imported on first use, so that the command starts without torch.
@@ -52,9 +56,11 @@ _HOMES = {
     "Tokenizer": "tokenizers.base:GridTokenizer",
     "TokenizerSettings": "config.parts",
     "Trajectory": "data.dataset",
+    "evaluate": "pipeline.evaluate",
     "load": "models.storage",
     "open_dataset": "data.readers.opening",
     "register": "config.registry",
+    "train": "pipeline.train",
 }
 
 

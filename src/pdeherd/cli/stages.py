@@ -1,46 +1,28 @@
 """`pdeherd generate`, `tokenize`, `shard`, `pretrain` and `finetune`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pdeherd.config.compose import compose
 from pdeherd.config.settings import Settings
-from pdeherd.pipeline.run_folder import check_free_or_same, output_folder
+from pdeherd.pipeline.launching import started
+from pdeherd.pipeline.recipe_choice import with_recipe
+from pdeherd.pipeline.train import complete_run
 from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import copy_unless_there
-from pdeherd.runtime.gpus import require_usable_gpu
 
 if TYPE_CHECKING:
     from pdeherd.pipeline.stages import Stages
     from pdeherd.runtime.world import World
 
 
-@contextmanager
-def _started(settings: Settings) -> Iterator["World"]:
-    """Settings are checked before this point, so a typing error is answered without waiting for torch."""
-    from pdeherd.runtime.acceleration import keep_freed_memory
-    from pdeherd.runtime.launch import launched
-
-    if settings.size != "cpu":
-        require_usable_gpu()
-    keep_freed_memory()
-    with launched(settings.engine, whole_weights=bool(settings.head.kind)) as world:
-        data = settings.shards.source or ",".join(each.path or each.name for each in settings.datasets)
-        say(
-            f"recipe={settings.recipe} data={data} size={settings.size} engine={world.engine} "
-            f"on {world.size} x {world.device.type}"
-        )
-        yield world
-
-
 def generate(overrides: dict[str, str]) -> None:
     settings = compose(overrides)
-    with _started(settings) as world:
-        from pdeherd.data.readers.finding import MAIN_SPLITS
+    with started(settings) as world:
+        from pdeherd.data.readers.split_names import MAIN_SPLITS
         from pdeherd.pipeline.splits import Splits
 
         if not (built_in := [data for data in (*settings.datasets, *settings.mixture.held_out) if not data.path]):
@@ -68,17 +50,17 @@ def _stages(settings: Settings, world: "World", name: str) -> Iterator[tuple["St
 
 
 def tokenize(overrides: dict[str, str]) -> None:
-    settings = compose(overrides)
-    with _started(settings) as world:
+    settings = compose(with_recipe(overrides))
+    with started(settings) as world:
         for stages, target in _stages(settings, world, "tokenizer"):
             world.on_first_rank(partial(_export, stages.tokenizer_folder, target))
 
 
 def shard(overrides: dict[str, str]) -> None:
-    settings = compose(overrides)
+    settings = compose(with_recipe(overrides))
     if settings.hub.repo and len(settings.datasets) > 1:
         raise PdeherdError("A hub repository holds the shards of one dataset. Give output=, and push each folder.")
-    with _started(settings) as world:
+    with started(settings) as world:
         for stages, target in _stages(settings, world, "shards"):
             shards = stages.shards
             world.on_first_rank(shards.verify)
@@ -91,14 +73,7 @@ def shard(overrides: dict[str, str]) -> None:
 
 
 def pretrain(overrides: dict[str, str]) -> None:
-    settings = compose(overrides)
-    check_free_or_same(output_folder(settings), settings)
-    settings.require_backbone()
-    with _started(settings) as world:
-        from pdeherd.pipeline.finetune import HeadRun
-        from pdeherd.pipeline.pretrain import BackboneRun
-
-        (HeadRun if settings.head.kind else BackboneRun)(settings, world).complete()
+    complete_run(overrides)
 
 
 def finetune(overrides: dict[str, str]) -> None:

@@ -14,7 +14,9 @@ from pdeherd.config.overrides import apply
 from pdeherd.config.section import Section
 from pdeherd.config.settings import PATHS, Settings, check_batch
 from pdeherd.config.yaml_files import is_yaml, read_yaml
-from pdeherd.pipeline.run_folder import check_free_or_same, output_folder
+from pdeherd.data.readers.finding import matches_of
+from pdeherd.pipeline.recipe_choice import with_recipe
+from pdeherd.pipeline.run_folder import check_free_or_same
 from pdeherd.runtime.errors import PdeherdError, unknown
 from pdeherd.runtime.files import packaged
 
@@ -51,8 +53,9 @@ def submit(overrides: dict[str, str]) -> None:
         overrides.setdefault("size", "base" if cluster.gpus_per_node else "cpu")
     if overrides.get("backbone", "null") != "null":
         overrides.setdefault("recipe", "adapt")  # as for `finetune`, which is the last job
+    overrides = with_recipe(overrides)
     settings = compose(overrides, cluster.nodes * cluster.ranks_per_node)
-    folder = output_folder(settings).resolve()
+    folder = settings.folder.resolve()
     _check(settings, cluster, folder)
     overrides |= {"size": settings.size}
     stages = ["generate"] * any(data.path is None for data in settings.datasets)
@@ -92,8 +95,7 @@ def _check(settings: Settings, cluster: Cluster, folder: Path) -> None:
     settings.require_backbone()
     named = [data.model_dump(include=PATHS) for data in (*settings.datasets, *settings.mixture.held_out)]
     for path in filter(None, (path for paths in named for path in paths.values())):
-        if not Path(path).expanduser().exists():
-            raise PdeherdError(f"{path} does not exist. Check the path.")
+        matches_of(Path(path))
     if "\\" in str(folder):
         raise PdeherdError(f"Slurm cannot name a log in {folder}. Choose an output= folder without a backslash.")
 

@@ -31,7 +31,7 @@ from pdeherd.config.settings import (
 )
 from pdeherd.config.yaml_files import is_yaml, read_yaml
 from pdeherd.runtime.errors import PdeherdError
-from pdeherd.runtime.model_folder import describe, model_folder
+from pdeherd.runtime.model_folder import backbone_folder, describe
 
 DEFAULT_RECIPE = "herd_1d"
 GROUPS = ("recipe", "size", "data", "benchmark")
@@ -146,7 +146,7 @@ def _with_class_defaults(values: Values) -> Values:
 def _inheriting(values: Values, wanted: Values) -> Values:
     """A pretrained model fixes the architecture that goes on from it, and lends its data to a head that has none."""
     backbone = str(wanted["backbone"])
-    made_with = migrated(describe(model_folder(backbone))["recipe"])
+    made_with = migrated(describe(backbone_folder(backbone))["recipe"])
     if flatten(made_with).get("head.kind"):
         raise PdeherdError(f"backbone={backbone} is a head. Name a pretrained backbone.")
     if not (flatten(values) | wanted).get("head.kind"):

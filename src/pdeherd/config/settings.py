@@ -82,7 +82,10 @@ class DataSettings(FileSettings):
 
     @property
     def name(self) -> str:
-        return self.label or (PurePath(self.path).stem if self.path else str(self.equation))
+        if self.label or not self.path:
+            return self.label or str(self.equation)
+        path = PurePath(self.path)
+        return next((name for name in (path.stem, *path.parent.parts[::-1]) if "*" not in name), "files")  # of a glob
 
     def unused(self) -> dict[str, str]:
         if self.path:

@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -80,13 +80,15 @@ class Survey:
 
     def without_content(self, hashes: Hashes) -> tuple["Survey", list[int]]:
         """Less both frames of each of these steps. Also returns the trajectories that had one."""
+        return self._without(self._frames_of(hashes))
+
+    def with_content(self, hashes: Hashes) -> "Survey":
+        return self._without(~frames for frames in self._frames_of(hashes))[0]
+
+    def _frames_of(self, hashes: Hashes) -> Iterator[Bool[np.ndarray, " frame"]]:
         is_listed = np.isin(self.facts["step"], hashes)
-
-        def dropped(frames: slice) -> Bool[np.ndarray, " frame"]:
-            steps = is_listed[frames]
-            return steps if len(steps) == 1 else np.append(steps[:-1], False) | np.append(False, steps[:-1])
-
-        return self._without(map(dropped, self._records()))
+        for steps in (is_listed[frames] for frames in self._records()):
+            yield steps if len(steps) == 1 else np.append(steps[:-1], False) | np.append(False, steps[:-1])
 
     def _without(self, dropped: Iterable[Bool[np.ndarray, " frame"]]) -> tuple["Survey", list[int]]:
         spans, touched = [], []

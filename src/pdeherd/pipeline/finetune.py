@@ -1,7 +1,5 @@
 """The run of a head, alone or attached to a backbone."""
 
-from pathlib import Path
-
 import torch
 
 from pdeherd.config.registry import HEADS
@@ -9,18 +7,17 @@ from pdeherd.config.settings import Settings
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.symmetry import Symmetries
 from pdeherd.evaluation import measuring
-from pdeherd.evaluation.calibration import calibrate
 from pdeherd.evaluation.report import Report
 from pdeherd.models import storage
 from pdeherd.models.backbone.lora import add_lora, merge_lora
 from pdeherd.models.heads.attachment import Attachment
 from pdeherd.models.heads.head import Blueprint, Head
 from pdeherd.models.heads.task import HeadTask
+from pdeherd.pipeline.pretrained import Pretrained
 from pdeherd.pipeline.run import Run
 from pdeherd.pipeline.stages import stages_of
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import checksum, fingerprint
-from pdeherd.runtime.model_folder import WEIGHTS, describe, model_folder
 from pdeherd.runtime.world import World
 from pdeherd.tokenizers.loading import load_tokenizer
 from pdeherd.training.loop import Weights
@@ -32,18 +29,15 @@ class HeadRun(Run):
 
     def __init__(self, settings: Settings, world: World) -> None:
         super().__init__(settings, world)
+        self.pretrained = Pretrained(settings.backbone, self.folder) if settings.backbone else None
         stages = stages_of(settings, world, self.kept_tokenizer, self.is_earlier)[0]
         self.splits, self.kind = stages.splits, HEADS[settings.head.kind]
         self.datasets = {split: self.splits.for_training(split) for split in SPLITS}
         self._check_data()
-        self.pretrained = model_folder(settings.backbone) if settings.backbone else None
         self.tokenizer_folder = stages.tokenizer_folder if settings.head.has_tokenizer else None
-        files = [
-            folder / name
-            for folder, name in ((self.pretrained, WEIGHTS), (self.tokenizer_folder, "weights.safetensors"))
-            if folder
-        ]
-        self.inputs = fingerprint(self.splits.key, [checksum(file) for file in files])
+        weights = [self.pretrained.checksum] if self.pretrained else []
+        weights += [checksum(self.tokenizer_folder / "weights.safetensors")] if self.tokenizer_folder else []
+        self.inputs, self.sources = fingerprint(self.splits.key, weights), [self.splits]
         self.shortest = min(int(dataset.frames.min()) for dataset in self.datasets.values())
 
     def _check_data(self) -> None:
@@ -63,10 +57,10 @@ class HeadRun(Run):
             raise PdeherdError(f"{recipe} needs the whole mesh, so data.observed must be 1. train.points samples it.")
         Symmetries.of(self.settings.data, FrameFormat.of(train))  # refuses before a tokenizer is trained
 
-    def _attachment(self, folder: Path) -> Attachment:
-        finetune, description = self.settings.finetune, describe(folder)
+    def _attachment(self, pretrained: Pretrained) -> Attachment:
+        finetune, description = self.settings.finetune, pretrained.description
         frames = min(finetune.example_frames or description["window"], self.shortest)
-        attachment = Attachment(*storage.load_backbone(folder), finetune.examples, frames)
+        attachment = Attachment(*pretrained.load(), finetune.examples, frames)
         if finetune.lora_rank:
             add_lora(attachment.backbone, finetune.lora_rank)
         return attachment
@@ -94,9 +88,8 @@ class HeadRun(Run):
             merge_lora(attachment.backbone)
         return model
 
-    def calibrate_and_measure(self, model: storage.Model) -> Report:
-        calibrate(model, self.settings, [self.splits], self.world)
-        report = measuring.measure(model, self.settings, [self.splits], [], self.world)
+    def measure(self, model: storage.Model) -> Report:
+        report = measuring.measure(model, self.settings, self.sources, [], self.world)
         if self.tokenizer_folder:
             report.figures["tokenizer"] = load_tokenizer(self.tokenizer_folder).report
         return report

@@ -1,13 +1,43 @@
 """Going on with runs that release 0.3 or an earlier one began."""
 
+import json
+from contextlib import suppress
+from pathlib import Path
+
 import numpy as np
 
+from pdeherd.config.settings import PATHS, Settings
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.labels import Axis, Labels
-from pdeherd.data.readers.finding import MAIN_SPLITS
+from pdeherd.data.readers.split_names import MAIN_SPLITS
 from pdeherd.data.survey import Survey
 from pdeherd.pipeline.holding_out import by_trajectory
+from pdeherd.pipeline.run_folder import as_stored, settings_of
+from pdeherd.pipeline.split_record import SPLIT
+from pdeherd.runtime.files import write_json
+from pdeherd.runtime.model_folder import DESCRIPTION
+
+BY_ORIGIN = "origin-"
+
+
+def migrate_inputs(folder: Path, settings: Settings, inputs: str) -> None:
+    """Release 0.2 knew a backbone's inputs by the bytes of its shards, which cannot be made again.
+
+    Such a run is given today's name for them once, if it is resumed on the paths that it was begun with.
+    """
+    if (folder / SPLIT).exists() or not (folder / "config.yaml").exists():
+        return
+    before, now = (_sources(as_stored(folder, each)) for each in (settings_of(folder), settings))
+    for path in (folder / "model" / DESCRIPTION, *folder.glob("checkpoints/step-*/checkpoint.json")):
+        with suppress(OSError, ValueError, KeyError):  # damage is reported where the file is needed
+            if before == now and not (content := json.loads(path.read_bytes()))["inputs"].startswith(BY_ORIGIN):
+                write_json(path, content | {"inputs": inputs})
+
+
+def _sources(settings: dict) -> list:
+    datasets = settings["data"], *settings["mixture"]["datasets"]
+    return [settings["backbone"], settings["shards"]["source"], *(data[name] for data in datasets for name in PATHS)]
 
 
 def sorted_by_letter(dataset: Dataset) -> FrameFormat:

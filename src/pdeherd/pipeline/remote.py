@@ -1,5 +1,9 @@
 """Token shards that were made elsewhere: in a folder, on the hub or at a URL."""
 
+import hashlib
+import json
+import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,10 +19,12 @@ from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.cache import cache_folder
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import atomic, fingerprint
-from pdeherd.runtime.hub import TOKENIZER_FILES, could_be_on_hub, reported
+from pdeherd.runtime.hub import could_be_on_hub, reported
 from pdeherd.runtime.world import World
 from pdeherd.tokenizers.base import GridTokenizer, Tokenizer
 from pdeherd.tokenizers.shards import ShardSet, as_tensor
+
+RETRY_SECONDS = (0.1, 1, 4)
 
 
 def open_source(source: str, world: World) -> ShardSet:
@@ -32,24 +38,41 @@ def open_source(source: str, world: World) -> ShardSet:
     manifest = world.on_first_rank(lambda: _read(source, "manifest.json"))
     folder = cache_folder() / "streamed" / fingerprint(manifest.hex())  # changed shards never meet the old ones
 
-    def fetch(name: str) -> None:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / f".{Path(name).name}.lock"):
-            if not (folder / name).exists():
-                content = manifest if name == "manifest.json" else _read(source, name)
-                with atomic(folder / name) as scratch:
+    def fetch(name: str, sha256: str | None = None) -> None:
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / f".{path.name}.lock"):
+            if not (path.exists() and _is_whole(path.read_bytes(), sha256)):
+                content = manifest if name == "manifest.json" else _read(source, name, sha256)
+                with atomic(path) as scratch:
                     scratch.write_bytes(content)
 
-    for name in ("manifest.json", *TOKENIZER_FILES):
-        fetch(name)
+    fetch("manifest.json")
+    fetch("tokenizer/codec.json")
     return ShardSet(folder, fetch)
 
 
-def _read(source: str, name: str) -> bytes:
+def _is_whole(content: bytes, sha256: str | None) -> bool:
+    """A file without a checksum is JSON."""
+    with suppress(ValueError):
+        return hashlib.sha256(content).hexdigest() == sha256 if sha256 else bool(json.loads(content))
+    return False
+
+
+def _read(source: str, name: str, sha256: str | None = None) -> bytes:
     from datasets.utils.file_utils import xopen
 
-    with reported(f"read {name} from {source}"), xopen(f"{source.rstrip('/')}/{name}", "rb", block_size=0) as file:
-        return file.read()
+    def read() -> bytes:
+        with reported(f"read {name} from {source}"), xopen(f"{source.rstrip('/')}/{name}", "rb", block_size=0) as file:
+            content = type(file).read(file)  # xopen replaces `file.read` by one that tries a dead stream again
+        if not _is_whole(content, sha256):
+            raise PdeherdError(f"{name} arrives damaged from {source}. Check the connection and the files there.")
+        return content
+
+    for pause in RETRY_SECONDS:
+        with suppress(PdeherdError):
+            return read()
+        time.sleep(pause)
+    return read()
 
 
 @dataclass
@@ -60,6 +83,7 @@ class DecodedSplits:
     tokenizer: GridTokenizer
     truth: str = "decoded tokens"
     shifted: tuple[str, ...] = ()
+    has_training: bool = True
     notes: list[str] = field(default_factory=list)
 
     has_training: bool = False  # its shards would all have to be fetched

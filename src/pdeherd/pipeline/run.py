@@ -3,31 +3,30 @@
 import json
 import tempfile
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from pdeherd.config.settings import Settings, check_batch, shareable
+from pdeherd.evaluation.calibration import calibrate
 from pdeherd.evaluation.plots import loss_figure
 from pdeherd.evaluation.report import Report, summary
+from pdeherd.evaluation.sources import SplitSource
 from pdeherd.models import storage
 from pdeherd.models.card import model_card
-from pdeherd.pipeline.run_folder import (
-    RESULTS,
-    SPLIT,
-    check_free_or_same,
-    has_progress,
-    output_folder,
-    was_begun_earlier,
-    write_settings,
-)
+from pdeherd.pipeline import run_folder
+from pdeherd.pipeline.run_folder import RESULTS, check_free_or_same
+from pdeherd.pipeline.splits import record_of
 from pdeherd.runtime import hub
 from pdeherd.runtime.cache import locked
 from pdeherd.runtime.console import say
-from pdeherd.runtime.errors import PdeherdError
-from pdeherd.runtime.files import atomic, copy_unless_there, remove, write_json, write_text, write_versioned
+from pdeherd.runtime.errors import NewerFormat, PdeherdError
+from pdeherd.runtime.files import atomic, remove, write_json, write_text
 from pdeherd.runtime.model_folder import describe
 from pdeherd.runtime.world import World
 from pdeherd.training.batch_size import check_batches_are_possible
@@ -43,19 +42,19 @@ class Run(ABC):
 
     label: str
     inputs: str  # stands for the content that is trained on
+    sources: Sequence[SplitSource]  # of each dataset
     tokenizer_folder: Path | None = None  # a trained tokenizer, of which the run keeps a copy
 
     def __init__(self, settings: Settings, world: World) -> None:
         self.settings, self.described, self.world = settings, settings, world
-        self.folder = folder = output_folder(settings)
+        self.folder = folder = settings.folder
         check_batch(settings.train, world.size, "train")
         check_batches_are_possible(settings, world)
         if settings.hub.repo:
             hub.require_repo_id(settings.hub.repo)
         world.on_first_rank(lambda: check_free_or_same(folder, settings))
-        resumes = world.on_first_rank(lambda: has_progress(folder) and (folder / "tokenizer").exists())
-        self.kept_tokenizer = folder / "tokenizer" if resumes else None
-        self.is_earlier = world.on_first_rank(lambda: was_begun_earlier(folder))
+        self.kept_tokenizer = world.on_first_rank(lambda: run_folder.kept_tokenizer(folder, settings))
+        self.is_earlier = world.on_first_rank(lambda: run_folder.was_begun_earlier(folder))
         self.uploader = ThreadPoolExecutor(1)
         self.uploading: Future[None] | None = None
 
@@ -67,76 +66,97 @@ class Run(ABC):
     def model(self, weights: Weights, device: torch.device) -> storage.Model: ...
 
     @abstractmethod
-    def calibrate_and_measure(self, model: Any) -> Report: ...
+    def measure(self, model: storage.Model) -> Report: ...
 
     def complete(self) -> Path:
         """Start the run, or go on with it. Returns its folder."""
         settings, world, folder = self.settings, self.world, self.folder
         with locked(world, folder):
             world.on_first_rank(lambda: check_free_or_same(folder, settings))  # another may have finished meanwhile
-            if world.on_first_rank(self._is_finished):
-                figures = json.loads((folder / "evaluation.json").read_bytes())
+            has_model = world.on_first_rank(self._has_whole_model)
+            if has_model and (figures := world.on_first_rank(self._figures)):
                 say(f"This run is complete. {summary(figures, folder)}")
+            elif has_model and not world.on_first_rank(self.checkpoints.saved):
+                self._finish(storage.load(folder, device=world.device, compile=False), has_model)
             else:
-                self._finish(self._train())
+                self._finish(self.model(self._train(), world.device), has_model)
             self.uploader.shutdown()
             if settings.hub.repo:
                 world.on_first_rank(lambda: self._upload(folder / "model", "Upload the trained model"))
         return folder
 
-    def _is_finished(self) -> bool:
-        if (self.folder / "model").exists() and describe(self.folder / "model")["inputs"] != self.inputs:
+    @cached_property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.folder / "checkpoints", self.settings.train.keep_checkpoints, self.inputs)
+
+    def _has_whole_model(self) -> bool:
+        if not (folder := self.folder / "model").exists():
+            return False
+        try:
+            storage.load(folder, device="cpu", compile=False)
+        except PdeherdError as error:
+            if isinstance(error, NewerFormat) or not self.checkpoints.saved():
+                raise
+            say(f"The model in {folder} is damaged, and is written again from the last checkpoint.")
+            return False
+        if describe(folder)["inputs"] != self.inputs:
             raise changed_inputs(self.folder)
-        return all((self.folder / name).exists() for name in RESULTS)
+        return True
+
+    def _figures(self) -> dict[str, Any] | None:
+        """Of a run that has all its results."""
+        with suppress(OSError, ValueError):
+            if all((self.folder / name).stat().st_size for name in (*RESULTS, "model/README.md")):
+                return json.loads((self.folder / "evaluation.json").read_bytes())
+        return None
 
     def _train(self) -> Weights:
         settings, world, folder = self.settings, self.world, self.folder
-        task = self.untrained()
-        checkpoints = Checkpoints(folder / "checkpoints", settings.train.keep_checkpoints, self.inputs)
-        world.on_first_rank(checkpoints.newest_whole)  # refuses changed data before anything is written
-        world.on_first_rank(self._claim_folder)
+        task, record = self.untrained(), record_of(self.sources, self.is_earlier)
+        world.on_first_rank(self.checkpoints.newest_whole)  # refuses changed data before anything is written
+        world.on_first_rank(lambda: run_folder.claim(folder, settings, self.tokenizer_folder, record))
         count = sum(weight.numel() for weight in task.parameters() if weight.requires_grad)
         say(f"{self.label} {count:,} parameters{'; compiling may hold up the first steps' * settings.train.compile}")
         tracker = Tracker(folder, settings.wandb, shareable(self.described))
         return Training(
-            self.label, task, settings.train, world, tracker, checkpoints, settings.seed, self._upload_snapshot
+            self.label, task, settings.train, world, tracker, self.checkpoints, settings.seed, self._upload_snapshot
         ).run()
 
-    def _claim_folder(self) -> None:
-        if self.tokenizer_folder and not self.kept_tokenizer:
-            if (self.folder / "config.yaml").exists():  # of a run that stopped before its first checkpoint
-                remove(self.folder / "tokenizer")
-            copy_unless_there(self.tokenizer_folder, self.folder / "tokenizer")
-        write_settings(self.folder, self.settings)
-        write_versioned(self.folder / SPLIT, "split", {"is_earlier": self.is_earlier})
-
-    def _finish(self, weights: Weights) -> None:
-        settings, model = self.settings, self.model(weights, self.world.device)
+    def _finish(self, model: storage.Model, is_stored: bool) -> None:
+        """The model is stored before each step that could fail, so that none of them can lose it."""
+        settings, world = self.settings, self.world
+        if not is_stored:
+            world.on_first_rank(lambda: self._export(model))
         say("Calibrating on validation data, then evaluating")
-        report = self.calibrate_and_measure(model)
+        calibration = calibrate(model, settings, self.sources, world)
+        world.on_first_rank(lambda: self._export(model))
+        report = self.measure(model)
 
         def write() -> None:
             last = (records := read_metrics(self.folder))[-1]
-            report.figures |= {
+            report.figures |= calibration | {
                 "held_out_loss": last.get("validation_code_loss", last["validation_loss"]),
                 "training_steps": last["step"],
                 "training_seconds": last["seconds"],
             }
             stages = {"tokenizer": read_metrics(self.folder / "tokenizer"), settings.head.kind or "backbone": records}
             report.pictures["losses"] = loss_figure({name: logged for name, logged in stages.items() if logged})
-            if not (self.folder / "model").exists():
-                with atomic(self.folder / "model") as scratch:
-                    self._save(model, scratch, report.figures)
+            write_text(self.folder / "model" / "README.md", model_card(model, self.described, report.figures))
+            write_json(self.folder / "model" / "evaluation.json", report.figures)
             title = f"{settings.recipe} on {report.figures['data']}, size {settings.size}"
             report.write(self.folder, title, shareable(self.described))
 
-        self.world.on_first_rank(write)
+        world.on_first_rank(write)
 
-    def _save(self, model: storage.Model, folder: Path, figures: dict[str, Any] | None) -> None:
+    def _export(self, model: storage.Model) -> None:
+        """Until the results are written again, the run does not count as complete."""
+        remove(self.folder / "evaluation.json")
+        with atomic(self.folder / "model", merge=True) as scratch:
+            self._save(model, scratch)
+
+    def _save(self, model: storage.Model, folder: Path) -> None:
         storage.save(model, folder, self.described, self.inputs)
-        write_text(folder / "README.md", model_card(model, self.described, figures))
-        if figures:
-            write_json(folder / "evaluation.json", figures)
+        write_text(folder / "README.md", model_card(model, self.described, None))
 
     def _upload_snapshot(self, step: int, engine: Engine) -> None:
         """In the background, and skipped while the one before is still under way."""
@@ -150,7 +170,7 @@ class Run(ABC):
 
         def send() -> None:
             with tempfile.TemporaryDirectory() as scratch:
-                self._save(model, Path(scratch), None)
+                self._save(model, Path(scratch))
                 self._upload(Path(scratch), f"Upload a snapshot at step {step}")
 
         self.uploading = self.uploader.submit(send)

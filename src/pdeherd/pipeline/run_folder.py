@@ -1,27 +1,22 @@
 """The output folder of a run, which no other run may overwrite."""
 
-import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from pdeherd.config.migration import stored_settings
 from pdeherd.config.overrides import flatten
 from pdeherd.config.settings import PATHS, Settings, applicable, learnt_by_run
-from pdeherd.config.yaml_files import read_yaml
+from pdeherd.config.yaml_files import as_yaml, read_yaml
+from pdeherd.pipeline.in_memory import is_in_memory
+from pdeherd.pipeline.split_record import SPLIT, SplitRecord
 from pdeherd.runtime.errors import PdeherdError
-from pdeherd.runtime.files import read_versioned, write_text
+from pdeherd.runtime.files import copy_unless_there, remove, write_text
 from pdeherd.runtime.model_folder import DESCRIPTION, pinned
 
 RESULTS = ("model", "evaluation.json", "report.html")
-SPLIT = "split.json"
-CONTENTS = (SPLIT, "config.yaml", "metrics.jsonl", "checkpoints", *RESULTS)
-
-
-def output_folder(settings: Settings) -> Path:
-    return settings.folder
+CONTENTS = ("config.yaml", SPLIT, "metrics.jsonl", "checkpoints", *RESULTS)
+TOKENIZER_CONTENTS = {"codec.json", "weights.safetensors", "metrics.jsonl"}
 
 
 def settings_of(folder: Path) -> Settings:
@@ -34,32 +29,38 @@ def has_progress(folder: Path) -> bool:
 
 def was_begun_earlier(folder: Path) -> bool:
     """Whether release 0.3 or one before it began this run."""
-    return has_progress(folder) and (
-        not (folder / SPLIT).exists() or read_versioned(folder / SPLIT, "split")["is_earlier"]
-    )
+    return has_progress(folder) and ((record := SplitRecord.read(folder)) is None or record.is_earlier)
 
 
-def stored_inputs(folder: Path) -> str | None:
-    """What the run in this folder says that it was trained on."""
-    for path in (folder / "model" / DESCRIPTION, *folder.glob("checkpoints/step-*/checkpoint.json")):
-        with suppress(OSError, ValueError, KeyError):  # damage is reported where the file is needed
-            return json.loads(path.read_bytes())["inputs"]
-    return None
+def _has_own_settings(folder: Path) -> bool:
+    """Whether config.yaml is as pdeherd wrote it for this folder, with no comment or other edit to lose."""
+    with suppress(PdeherdError):
+        content = read_yaml(path := folder / "config.yaml")
+        is_for_here = content.get("output") == str(folder.resolve()) or (folder / SPLIT).exists()  # it may have moved
+        return is_for_here and path.read_bytes() == as_yaml(content).encode()
+    return False
+
+
+def _is_run(folder: Path) -> bool:
+    written = folder / SPLIT, folder / "model" / DESCRIPTION, *folder.glob("checkpoints/*step-*/checkpoint.json")
+    return any(path.exists() for path in written) or _has_own_settings(folder)
 
 
 def check_free_or_same(folder: Path, settings: Settings) -> None:
     """Refuse a folder with anything to lose in it, unless it holds this very run."""
     if folder.exists() and not folder.is_dir():
         raise PdeherdError(f"output={folder} is a file. Name a folder.")
-    taken = [name for name in CONTENTS if (folder / name).exists()]
-    if not taken:
+    tokenizer = folder / "tokenizer"
+    if tokenizer.exists() and not (tokenizer / "codec.json").exists() and _has_tokenizer(settings):
+        raise _holds_other(folder, ["tokenizer"])
+    if not (taken := [name for name in CONTENTS if (folder / name).exists()]):
         return
+    if not (has_progress(folder) and _is_run(folder)) and not _has_own_settings(folder):
+        raise _holds_other(folder, taken)
     try:
         earlier = settings_of(folder)
-    except PdeherdError:
-        raise PdeherdError(
-            f"{folder} holds {', '.join(taken)} of something else. Choose another output= folder."
-        ) from None
+    except PdeherdError as error:
+        raise PdeherdError(f"{_holds_other(folder, taken)} ({error})") from None
     if not has_progress(folder):
         return  # that run stopped before it had anything to keep
     before, after = (flatten(learnt_by_run(each)) for each in (earlier, settings))
@@ -73,10 +74,40 @@ def check_free_or_same(folder: Path, settings: Settings) -> None:
         )
 
 
-def write_settings(folder: Path, settings: Settings) -> None:
+def _has_tokenizer(settings: Settings) -> bool:
+    return not settings.head.kind or settings.head.has_tokenizer
+
+
+def _holds_other(folder: Path, names: list[str]) -> PdeherdError:
+    return PdeherdError(
+        f"{folder} holds {', '.join(names)} of something else, which a run would replace. "
+        f"Choose another output= folder, such as {folder / 'run'}."
+    )
+
+
+def kept_tokenizer(folder: Path, settings: Settings) -> Path | None:
+    """The copy that a run under way goes on with."""
+    tokenizer = folder / "tokenizer"
+    return tokenizer if has_progress(folder) and _has_tokenizer(settings) and tokenizer.exists() else None
+
+
+def claim(folder: Path, settings: Settings, tokenizer: Path | None, record: SplitRecord) -> None:
+    """Write what the run needs to resume. A config.yaml that the user has edited stays as it is."""
+    copy = folder / "tokenizer"
+    if tokenizer and not kept_tokenizer(folder, settings):
+        if _has_own_settings(folder) and {path.name for path in copy.glob("*")} <= TOKENIZER_CONTENTS:
+            remove(copy)  # of a run that stopped before its first checkpoint
+        copy_unless_there(tokenizer, copy)
+    if _has_own_settings(folder) or not (folder / "config.yaml").exists():
+        write_text(folder / "config.yaml", as_yaml(as_stored(folder, settings)))
+    record.write(folder)
+
+
+def as_stored(folder: Path, settings: Settings) -> dict[str, Any]:
     """Paths are made absolute, so the file resumes the run from any working directory and on any engine."""
     content: dict[str, Any] = applicable(settings) | {"output": str(folder.resolve()), "engine": None}
     for data in (content["data"], *content["mixture"]["datasets"], *content["mixture"]["held_out"]):
-        data.update({name: str(Path(data[name]).expanduser().resolve()) for name in PATHS if data[name]})
+        on_disk = [name for name in PATHS if data[name] and not is_in_memory(data[name])]
+        data.update({name: str(Path(data[name]).expanduser().resolve()) for name in on_disk})
     content["backbone"] = settings.backbone and pinned(settings.backbone)
-    write_text(folder / "config.yaml", yaml.safe_dump(content, sort_keys=False, default_flow_style=None))
+    return content

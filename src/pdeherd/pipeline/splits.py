@@ -1,25 +1,30 @@
 """The training, validation, test and shifted splits that the data settings describe."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from pdeherd.config.settings import DataSettings, FileSettings, Settings
 from pdeherd.data.alignment import aligned
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.points import as_points
-from pdeherd.data.readers.finding import MAIN_SPLITS, files_of
+from pdeherd.data.readers.finding import files_of
 from pdeherd.data.readers.opening import read_dataset
+from pdeherd.data.readers.split_names import MAIN_SPLITS
 from pdeherd.data.survey import Survey
 from pdeherd.data.units import Units
 from pdeherd.physics.generate import GeneratedSplit
+from pdeherd.pipeline.split_record import SplitRecord
 from pdeherd.pipeline.user_data import UserData
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import fingerprint
 from pdeherd.runtime.world import World
 
-AIRFOILS = "airfoils"
+AIRFOILS, AIRFRANS = "airfoils", "AirfRANS"  # the built-in data, and their layout
 # Stored runs hold the key of their data. So that it stays the same, other settings enter it only when they are used.
 ALWAYS_IN_KEY = {"key", "axes", "per_environment", "periodic", "stride", "seed"}
 VIEWS = {"horizon", "first_frame", "observed", "ends_only", "train_rows", "test_rows"}
@@ -68,8 +73,8 @@ class Splits:
     def units(self) -> Units:
         if self.like:
             return self.like.units
-        if self.is_earlier or not self.settings.path:
-            return Units()
+        if self.is_earlier or self.is_generated or self.surveys["train"].dataset.layout == AIRFRANS:
+            return Units()  # a model of airfoils computes with speeds and distances as they are
         units, copies = self.surveys["train"].units, 1 + self.settings.ends_only
         return Units(units.offset * copies, units.scale * copies)
 
@@ -99,13 +104,13 @@ class Splits:
 
     @property
     def has_training(self) -> bool:
-        return not self.settings.path or self.settings.path != self.settings.test_path
+        return True
 
     @property
     def shifted(self) -> tuple[str, ...]:
         """The names of the out-of-distribution splits."""
         if self.settings.path:
-            return tuple(name for name in self.user_data.files if name not in MAIN_SPLITS)
+            return tuple(name for name in self.surveys if name not in MAIN_SPLITS)
         return tuple(self.settings.shifted)
 
     def solver(self, name: str) -> GeneratedSplit | None:
@@ -152,3 +157,13 @@ class Splits:
     @property
     def surveys(self) -> dict[str, Survey]:
         return self.user_data.splits
+
+
+def record_of(sources: Sequence[object], is_earlier: bool) -> SplitRecord:
+    """Generated data and decoded tokens leave no trace in it."""
+    own = [each for each in sources if isinstance(each, Splits) and not each.is_generated]
+    trained, calibrated = (
+        np.unique(np.concatenate([np.empty(0, np.uint64), *(each.surveys[name].hashes for each in own)]))
+        for name in ("train", "validation")
+    )
+    return SplitRecord(is_earlier, [each.user_data.division for each in own], trained, calibrated)

@@ -15,7 +15,7 @@ from pdeherd.config.registry import HEADS, TOKENIZERS
 from pdeherd.config.settings import PATHS, Settings, check_batch, learnt_by_tokenizer
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
-from pdeherd.data.readers.finding import MAIN_SPLITS
+from pdeherd.data.readers.split_names import MAIN_SPLITS
 from pdeherd.data.symmetry import Symmetries
 from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.cache import cache_folder, ensure
@@ -33,7 +33,7 @@ from pdeherd.runtime.files import (
     write_versioned,
 )
 from pdeherd.runtime.hub import PLACEHOLDER
-from pdeherd.runtime.model_folder import model_folder
+from pdeherd.runtime.model_folder import backbone_folder
 from pdeherd.runtime.templating import render
 from pdeherd.runtime.world import World
 from pdeherd.tokenizers.base import Tokenizer
@@ -197,7 +197,7 @@ def stages_of(
         return [stages(own) for own in each]
     if kept_tokenizer or not settings.backbone or settings.shards.source:
         return [stages(each[0], kept_tokenizer, kept_tokenizer)]
-    tokenizer = load_tokenizer(folder := model_folder(settings.backbone) / "tokenizer")
+    tokenizer = load_tokenizer(folder := backbone_folder(settings.backbone) / "tokenizer")
     if settings.head.kind:  # the backbone reads the head's examples
         return [stages(each[0], like=None if tokenizer.shape.kind == "modal" else folder)]
     with suppress(PdeherdError):  # data that cannot be aligned to it get a tokenizer of their own

@@ -11,10 +11,12 @@ from pdeherd.config.settings import DataSettings, FileSettings
 from pdeherd.data.alignment import aligned
 from pdeherd.data.dataset import Dataset, require_same_frames
 from pdeherd.data.frame_format import FrameFormat
-from pdeherd.data.readers.finding import MAIN_SPLITS, files_by_split, files_of
+from pdeherd.data.readers.finding import files_by_split, files_of
 from pdeherd.data.readers.opening import read_dataset
-from pdeherd.data.survey import Survey
+from pdeherd.data.readers.split_names import MAIN_SPLITS
+from pdeherd.data.survey import Hashes, Survey
 from pdeherd.pipeline import holding_out, migration
+from pdeherd.pipeline.in_memory import is_in_memory, read_held
 from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import checksum, fingerprint
@@ -35,30 +37,42 @@ class UserData:
     notes: list[str] = field(default_factory=list)
 
     @cached_property
-    def files(self) -> dict[str, list[Path]]:
+    def files(self) -> dict[str, list[Path] | str]:
+        """Of each split. Data in memory have a path in place of files."""
         named = {"validation": self.settings.validation_path, "test": self.settings.test_path}
-        chosen = {name: files_of(Path(path)) for name, path in named.items() if path}
-        found = files_by_split(Path(self.path), self.settings.key)
-        return found | chosen
+        chosen = {name: path if is_in_memory(path) else files_of(Path(path)) for name, path in named.items() if path}
+        found = {"train": self.path} if is_in_memory(self.path) else files_by_split(Path(self.path), self.settings.key)
+        return {**found, **chosen}
 
     @cached_property
     def checksums(self) -> list[tuple[str, str]]:
         """The split and the checksum of each file."""
-        files = [(name, file) for name, listed in self.files.items() for file in listed]
-        return self.world.share("Reading the data", files, lambda entry: (entry[0], checksum(entry[1])))
 
-    def note(self, sentence: str, dataset: Dataset, rows: Sequence[int]) -> None:
+        def summed(entry: tuple[str, Path | str]) -> tuple[str, str]:
+            return entry[0], entry[1] if isinstance(entry[1], str) else checksum(entry[1])
+
+        listed = [(name, [each] if isinstance(each, str) else each) for name, each in self.files.items()]
+        return self.world.share("Reading the data", [(name, file) for name, each in listed for file in each], summed)
+
+    @property
+    def division(self) -> str:
+        """Stands for all that the splits follow from."""
+        dividing = {*FileSettings.model_fields, "seed", "train_rows", "test_rows", "window", "first_frame"}
+        return fingerprint(self.checksums, self.settings.model_dump(include=dividing, exclude_defaults=True))
+
+    def say(self, note: str) -> None:
+        self.notes.append(note)
+        say(note)
+
+    def _name(self, sentence: str, dataset: Dataset, rows: Sequence[int]) -> None:
         """The sentence has a place for the number of trajectories, and is followed by their names."""
-        if len(rows):
-            names = list(dict.fromkeys(dataset.name_of(row) for row in rows))
-            listed = "; ".join(names[:NAMES_SHOWN]) + f"; and {len(names) - NAMES_SHOWN} more" * (
-                len(names) > NAMES_SHOWN
-            )
-            self.notes.append(f"{sentence.format(f'{len(rows)} of {len(dataset)}')}: {listed}.")
-            say(self.notes[-1])
+        if names := list(dict.fromkeys(map(dataset.name_of, rows))):
+            more = [f"and {len(names) - NAMES_SHOWN} more"] * (len(names) > NAMES_SHOWN)
+            self.say(f"{sentence.format(f'{len(rows)} of {len(dataset)}')}: {'; '.join(names[:NAMES_SHOWN] + more)}.")
 
-    def _read(self, name: str) -> Dataset:
-        dataset = read_dataset(self.files[name], self.settings)
+    def read(self, name: str) -> Dataset:
+        files = self.files[name]
+        dataset = read_held(files, self.settings) if isinstance(files, str) else read_dataset(files, self.settings)
         if dataset.frames.max() < 2 and not (dataset.inputs or dataset.is_series):
             raise PdeherdError(
                 f"{dataset.name} has only one frame a trajectory, and nothing to forecast. Check data.axes."
@@ -66,20 +80,25 @@ class UserData:
         return dataset if self.settings.path else replace(dataset, name=self.settings.name)
 
     def _aligned(self) -> dict[str, Dataset]:
-        train = self._read("train")
+        train = self.read("train")
         if like := self.like or (migration.sorted_by_letter(train) if self.is_earlier else None):
             train = aligned(train, like)
         datasets, frame = {"train": train}, FrameFormat.of(train)
-        for name in self.files.keys() - {"train"}:
-            datasets[name] = dataset = aligned(self._read(name), frame, "the training data")
-            if name in MAIN_SPLITS:
+        for name in (name for name in self.files if name != "train"):
+            try:
+                dataset = aligned(self.read(name), frame, "the training data")
                 require_same_frames(train, dataset)
                 if ratio := dataset.labels.step_ratio(train.labels):
                     raise PdeherdError(
                         f"The time step of {dataset.name} is {ratio:.3g} times that of {train.name}. "
                         "Use splits with one time step."
                     )
-        return {name: datasets[name] for name in self.files}
+                datasets[name] = dataset
+            except PdeherdError as error:
+                if name in MAIN_SPLITS:
+                    raise
+                self.say(f"The split {name} is left out. {error}")
+        return datasets
 
     @cached_property
     def named(self) -> dict[str, Survey]:
@@ -110,7 +129,7 @@ class UserData:
                 f"{split.dataset.name} has no two frames in a row with values of {', '.join(missing)}. "
                 "Choose other fields with data.key."
             )
-        self.note("{} trajectories are cut at frames in which a field is missing", split.dataset, cut)
+        self._name("{} trajectories are cut at frames in which a field is missing", split.dataset, cut)
         return kept
 
     def without_short_runs(self, split: Survey) -> Survey:
@@ -119,8 +138,21 @@ class UserData:
         usual = int(np.sort(frames)[len(frames) // 2])
         is_short = frames < max(min(self.settings.window + self.settings.first_frame, usual), min(2, frames.max()))
         sentence = f"{{}} trajectories are left out, since they end early, where most have {usual} frames"
-        self.note(sentence, split.dataset, np.flatnonzero(is_short).tolist())
+        self._name(sentence, split.dataset, np.flatnonzero(is_short).tolist())
         return split.select(np.flatnonzero(~is_short)) if is_short.any() else split
+
+    def unseen(self, split: Survey, seen: Hashes) -> Survey:
+        """What a model has not seen of a split. If that is nothing, all of it."""
+        kept, touched = split.without_content(seen)
+        if not len(kept):
+            self.say(
+                f"The model was trained or calibrated on all of {split.dataset.name}, so these scores do not tell "
+                "how it does on new data."
+            )
+            return split
+        sentence = "{} trajectories are left out, as far as the model was trained or calibrated on them"
+        self._name(sentence, split.dataset, touched)
+        return kept
 
     def _apart(self, splits: dict[str, Survey]) -> dict[str, Survey]:
         """Training gives up what any other split holds, and validation what the test split holds."""
@@ -131,7 +163,7 @@ class UserData:
             split = splits.pop(name)
             kept, shared = split.without_content(np.concatenate([splits[other].hashes for other in others]))
             sentence = f"{{}} {name} trajectories are left out, as far as their content is also held out"
-            self.note(sentence, split.dataset, shared)
+            self._name(sentence, split.dataset, shared)
             if len(kept):
                 splits[name] = kept
             elif name == "train":
@@ -144,7 +176,8 @@ class UserData:
     @cached_property
     def splits(self) -> dict[str, Survey]:
         if self.is_earlier:
-            return migration.divided_as_before(self.named, self.settings.seed)
+            splits = migration.divided_as_before(self.named, self.settings.seed)
+            return splits | {"test": self.unseen(splits["test"], splits["train"].hashes)}
         splits = self._apart(self.named)
         names = [name for name in MAIN_SPLITS if name not in splits]
         is_one_run = len(set(splits["train"].rows)) == 1  # whose parts between gaps may have any length

@@ -16,8 +16,11 @@ FORMAT_VERSIONS = {"dataset": 2, "tokenizer": 3, "shards": 1, "checkpoint": 1, "
 
 
 @contextmanager
-def atomic(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
-    """Yield a scratch path to fill with a file or a folder, which becomes `path` once it is whole."""
+def atomic(path: Path, keep_suffix: bool = False, merge: bool = False) -> Iterator[Path]:
+    """Yield a scratch path to fill with a file or a folder, which becomes `path` once it is whole.
+
+    With `merge`, a folder that exists keeps the files that are not written again.
+    """
     scratch = path.with_name(f".{path.name}.partial{path.suffix * keep_suffix}")
     path.parent.mkdir(parents=True, exist_ok=True)
     remove(scratch)
@@ -27,7 +30,12 @@ def atomic(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
             if written.is_file():
                 with written.open("rb+") as file:
                     os.fsync(file.fileno())
-        scratch.replace(path)
+        if merge and path.exists():
+            for written in sorted(file for file in scratch.rglob("*") if file.is_file()):
+                (target := path / written.relative_to(scratch)).parent.mkdir(exist_ok=True)
+                written.replace(target)
+        else:
+            scratch.replace(path)
     except OSError as error:
         raise PdeherdError(
             f"Could not write {path}: {error.strerror or error}. Mend that, then run the same command to go on."

@@ -10,7 +10,7 @@ from pdeherd.runtime.hub import could_be_on_hub, download_model
 DESCRIPTION = "pdeherd.json"
 WEIGHTS = "model.safetensors"
 SHIPPED = Path(__file__).parents[1] / "models" / "shipped"
-# Earlier editions stay in the package, because runs that started from them need them to resume.
+RETIRED = SHIPPED.with_name("retired")  # descriptions without weights, for the runs that started from them
 NEWEST = {"herd-1d": "herd-1d-2"}
 
 
@@ -28,12 +28,30 @@ def model_folder(source: str | Path, revision: str | None = None) -> Path:
         return path / "model" if (path / "model" / DESCRIPTION).exists() else path
     if isinstance(source, str) and pinned(source) in (folder.name for folder in SHIPPED.glob("*")):
         return SHIPPED / pinned(source)
+    if source in _retired_names():
+        raise retired(str(source))
     if isinstance(source, str) and (source.startswith("hf://") or could_be_on_hub(source)):
         return download_model(source.removeprefix("hf://"), revision)
     raise PdeherdError(
         f"There is no model folder at {source}. Check the path, name a hub model as hf://org/name, "
         f"or take the shipped {' or '.join(NEWEST)}."
     )
+
+
+def _retired_names() -> list[str]:
+    return [folder.name for folder in RETIRED.glob("*")]
+
+
+def retired(name: str) -> PdeherdError:
+    return PdeherdError(
+        f"{name} no longer ships with pdeherd. Take herd-1d, or copy the folder pdeherd/models/{name} from "
+        "release 0.3 and give its path. A run that started from it still resumes."
+    )
+
+
+def backbone_folder(source: str) -> Path:
+    """As `model_folder`, but it also finds the description of a retired model."""
+    return RETIRED / source if source in _retired_names() and not Path(source).is_dir() else model_folder(source)
 
 
 def describe(folder: Path) -> dict[str, Any]:

@@ -37,9 +37,9 @@ class Shard:
 
 
 class ShardSet:
-    """A folder of shards. `fetch` is called with a file's name before its first use, to bring it from elsewhere."""
+    """A folder of shards. `fetch` is called with a file's name and checksum, to bring it from elsewhere."""
 
-    def __init__(self, folder: Path, fetch: Callable[[str], None] = lambda name: None) -> None:
+    def __init__(self, folder: Path, fetch: Callable[[str, str], None] = lambda name, sha256: None) -> None:
         self.folder, self.fetch = folder, fetch
         self.manifest = read_versioned(folder / "manifest.json", "shards")
         self.dtype = np.dtype(self.manifest["dtype"])
@@ -53,12 +53,6 @@ class ShardSet:
         sizes = [self.views("train"), *(entry["trajectories"] for entry in self.entries("train"))]
         return fingerprint(self.manifest["data_key"], self.manifest["tokenizer_sha256"], sizes)
 
-    @property
-    def key(self) -> str:
-        """Stands for the very bytes of the tokens and the tokenizer."""
-        sums = {split: [entry["sha256"] for entry in self.entries(split)] for split in self.manifest["splits"]}
-        return fingerprint(sums, self.manifest["tokenizer_sha256"])
-
     def entries(self, split: str) -> list[dict[str, Any]]:
         return self.manifest["splits"][split]["shards"]
 
@@ -67,7 +61,7 @@ class ShardSet:
 
     def verified(self, path: Path, sha256: str) -> Path:
         if path not in self._verified:
-            self.fetch(path.relative_to(self.folder).as_posix())
+            self.fetch(path.relative_to(self.folder).as_posix(), sha256)
             if not path.exists() or checksum(path) != sha256:
                 raise _damaged(path, "it does not match the checksum in the manifest")
             self._verified.add(path)

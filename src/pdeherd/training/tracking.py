@@ -3,10 +3,13 @@
 import json
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pdeherd.config.settings import WandbSettings
+from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import write_text
 
@@ -29,7 +32,19 @@ class Tracker:
         kept = [record for record in read_metrics(self.folder) if record["step"] <= step]
         write_text(self.folder / "metrics.jsonl", "".join(json.dumps(record) + "\n" for record in kept))
         if self.settings.mode != "disabled":
-            self._wandb = self._start_wandb()
+            if self.settings.mode == "online" and not _has_wandb_key():
+                raise PdeherdError("wandb.mode=online needs a key. Run `wandb login` or set WANDB_API_KEY.")
+            with self._surviving():
+                self._wandb = self._start_wandb()
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """wandb has a process and a server of its own, and the run must outlive both."""
+        try:
+            yield
+        except Exception as error:
+            self._wandb = None
+            say(f"wandb failed ({type(error).__name__}). The run is not affected, and logs to metrics.jsonl alone.")
 
     def _start_wandb(self) -> Any:
         os.environ["WANDB_ERROR_REPORTING"] = "false"  # offline mode alone leaves it on
@@ -37,8 +52,6 @@ class Tracker:
         import wandb
 
         online = self.settings.mode == "online"
-        if online and not _has_wandb_key():
-            raise PdeherdError("wandb.mode=online needs a key. Run `wandb login` or set WANDB_API_KEY.")
         identity = self.folder / "wandb" / "run-id"
         if not identity.exists():
             write_text(identity, secrets.token_hex(6))
@@ -60,11 +73,13 @@ class Tracker:
         with (self.folder / "metrics.jsonl").open("a") as file:
             file.write(json.dumps(record) + "\n")
         if self._wandb:
-            self._wandb.log(record)
+            with self._surviving():
+                self._wandb.log(record)
 
     def close(self) -> None:
         if self._wandb:
-            self._wandb.finish()
+            with self._surviving():
+                self._wandb.finish()
 
 
 def _has_wandb_key() -> bool:

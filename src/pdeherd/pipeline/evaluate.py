@@ -1,0 +1,124 @@
+"""`pdeherd.evaluate`, which the command of that name calls too."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import count
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pdeherd.config.compose import TYPES, compose, plugins_in
+from pdeherd.config.migration import stored_settings
+from pdeherd.config.overrides import apply, keys_of, typed
+from pdeherd.config.registry import import_plugins
+from pdeherd.config.settings import PATHS, Settings, shareable
+from pdeherd.data.frame_format import FrameFormat
+from pdeherd.evaluation.measuring import measure
+from pdeherd.models.storage import Model, load
+from pdeherd.pipeline.arguments import as_overrides
+from pdeherd.pipeline.run_folder import settings_of
+from pdeherd.pipeline.scored_splits import ScoredSplits
+from pdeherd.pipeline.split_record import SplitRecord
+from pdeherd.pipeline.splits import Splits, record_of
+from pdeherd.runtime.acceleration import keep_freed_memory
+from pdeherd.runtime.errors import PdeherdError, unknown
+from pdeherd.runtime.files import require_absent
+from pdeherd.runtime.launch import launched
+from pdeherd.runtime.model_folder import describe, model_folder
+from pdeherd.runtime.world import World
+
+OWN_KEYS = ("model", "revision", "output", "plugins", "data")
+NAMING_DATA = {"data", "data.path", "data.test_path"}
+OF_THE_RUN_ALONE = {"train_rows", "test_rows", "horizon", "label", *PATHS}  # they would drop parts of other data
+
+
+def evaluate(
+    model: Model | str | Path,
+    data: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    output: str | Path | None = None,
+) -> dict[str, Any]:
+    """Score a model, write its report, and return the content of evaluation.json.
+
+    `model` is a loaded model, a folder or a name. `data` is as for `train`; without it, the model's own test split is
+    scored. `settings` has the `data.*` and `evaluation.*` keys of the command line.
+    """
+    own = dict(settings or {})
+    import_plugins(plugins_in(typed({"plugins": own.pop("plugins", [])}, TYPES)))
+    is_named, revision = isinstance(model, str | PathLike), own.pop("revision", None)
+    stored = Stored(model_folder(model, revision) if is_named else model.folder)  # type: ignore[arg-type, union-attr]
+    overrides, _held = as_overrides(data, own, stored.settings)
+    resolved = stored.settings(overrides)
+    keep_freed_memory()
+    with launched() as world:
+        target = world.on_first_rank(lambda: _target(output, stored.run))
+        loaded: Any = model
+        if is_named:
+            loaded = load(stored.folder, device=world.device, precision=resolved.train.precision, compile=False)
+        order = None if resolved.tokenizer.kind == "modal" and not resolved.head.kind else loaded.frame
+        sources = stored.sources(resolved, order, not NAMING_DATA & set(overrides), world)
+        held_out = [Splits(data, world) for data in resolved.mixture.held_out]
+        report = measure(loaded, resolved, sources, held_out, world)
+        title = f"{resolved.recipe} on {report.figures['data']}"
+        world.on_first_rank(lambda: report.write(target, title, shareable(resolved)))
+        return world.on_first_rank(lambda: json.loads((target / "evaluation.json").read_bytes()))
+
+
+@dataclass
+class Stored:
+    """A model's folder, and the run around it if that is at hand."""
+
+    folder: Path
+
+    @property
+    def run(self) -> Path | None:
+        run = self.folder.resolve().parent
+        return run if self.folder.resolve().name == "model" and (run / "config.yaml").exists() else None
+
+    def settings(self, overrides: Mapping[str, Any]) -> Settings:
+        valid, overrides = [key for key in keys_of(Settings) if key.startswith(("data.", "evaluation."))], {**overrides}
+        for key in overrides:
+            if key != "data" and not key.startswith(("data.", "evaluation.")):
+                raise unknown("key", key, [*OWN_KEYS, *valid])
+        trained = stored_settings(describe(self.folder)["recipe"])
+        base = trained.model_dump()
+        if self.run:  # a model does not say where its files were
+            of_run = settings_of(self.run)
+            base["data"] |= of_run.data.model_dump(include=PATHS)
+            base["mixture"] = of_run.mixture.model_dump()
+        if NAMING_DATA & set(overrides):
+            base["mixture"] = {}
+        if "data" in overrides:
+            base["data"] = compose({"size": trained.size, "data": overrides.pop("data")}).data.model_dump()
+        if path := overrides.get("data.path") or overrides.pop("data.test_path", None):
+            reading = {} if trained.data.equation else trained.data.model_dump(exclude=OF_THE_RUN_ALONE)
+            base["data"] = reading | {"path": path}
+        return apply(Settings, base, overrides)
+
+    def sources(self, settings: Settings, order: FrameFormat | None, is_own: bool, world: World) -> list[ScoredSplits]:
+        record, notes = self.run and SplitRecord.read(self.run), []
+        if self.run and record is None:
+            with suppress(PdeherdError):  # its files may be gone
+                own = [Splits(data, world, like=order, is_earlier=True) for data in self.settings({}).datasets]
+                record = record_of(own, is_earlier=True)
+                notes += ["This run did not record its split, which is made again from today's files."] * bool(
+                    record.divisions
+                )
+        scored = [
+            ScoredSplits(data, world, settings.on_points, is_earlier=bool(record and record.is_earlier), record=record)
+            for data in settings.datasets
+        ]
+        return [
+            each if each.is_generated else replace(each, like=order, is_own=is_own, notes=[*notes]) for each in scored
+        ]
+
+
+def _target(output: str | Path | None, run: Path | None) -> Path:
+    if output is None:
+        parent = (run or Path("runs")) / "evaluations"
+        return next(parent / str(number) for number in count(1) if not (parent / str(number)).exists())
+    for name in ("evaluation.json", "report.html"):
+        require_absent(Path(output).expanduser() / name)
+    return Path(output).expanduser()

@@ -1,0 +1,33 @@
+"""The backbone that a run starts from."""
+
+from pathlib import Path
+
+from pdeherd.config.settings import ModelSettings
+from pdeherd.models import storage
+from pdeherd.models.backbone.llama import Backbone
+from pdeherd.models.backbone.objectives import new_backbone
+from pdeherd.pipeline.run_folder import has_progress
+from pdeherd.runtime.files import checksum
+from pdeherd.runtime.model_folder import RETIRED, WEIGHTS, backbone_folder, describe, retired
+from pdeherd.tokenizers.base import Tokenizer
+from pdeherd.tokenizers.loading import load_tokenizer
+
+
+class Pretrained:
+    """Of a retired model only the description is left, which is enough for a run whose checkpoint has the weights."""
+
+    def __init__(self, source: str, run: Path) -> None:
+        self.folder = backbone_folder(source)
+        self.description, self.is_retired = describe(self.folder), self.folder.parent == RETIRED
+        if self.is_retired and not has_progress(run):
+            raise retired(source)
+
+    @property
+    def checksum(self) -> str:
+        return self.description["weights_sha256"] if self.is_retired else checksum(self.folder / WEIGHTS)
+
+    def load(self) -> tuple[Backbone, Tokenizer]:
+        if not self.is_retired:
+            return storage.load_backbone(self.folder)
+        tokenizer, shape = load_tokenizer(self.folder / "tokenizer"), ModelSettings(**self.description["model"])
+        return new_backbone(shape, tokenizer.tokens, self.description["context"]), tokenizer
