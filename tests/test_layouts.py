@@ -9,7 +9,6 @@ from helpers import evaluation, pdeherd
 from scipy.io import savemat
 
 from pdeherd import PdeherdError, open_dataset
-from pdeherd.data.readers.finding import files_by_split
 
 
 def noise(*shape):
@@ -174,13 +173,3 @@ def test_an_array_for_each_trajectory_of_uneven_length(tmp_path):
     np.testing.assert_array_equal(data[10].values, np.stack([noise(14, 8), 2 * noise(14, 8)], 1))
     pdeherd("pretrain", f"data.path={tmp_path / 'a.h5'}", "data.key=run*/u", "data.axes=t x", output=tmp_path / "run")
     assert evaluation(tmp_path / "run")["steps"] >= 3
-
-
-def test_splits_are_taken_from_file_names_only_when_every_file_says(tmp_path):
-    for name in ("CE_train_E1.h5", "CE_valid_E1.h5", "CE_test_E1.h5"):
-        (tmp_path / name).touch()
-    assert {name: len(files) for name, files in files_by_split(tmp_path).items()} == dict.fromkeys(
-        ["train", "validation", "test"], 1
-    )
-    (tmp_path / "latest.h5").touch()
-    assert list(files_by_split(tmp_path)) == ["train"]

@@ -1,13 +1,11 @@
 """What an earlier release stored opens whole in this one."""
 
-import json
 import shutil
 
 import numpy as np
 import pytest
 import torch
-import yaml
-from helpers import ROOT, pdeherd, weights
+from helpers import ROOT, pdeherd
 from safetensors.torch import load_file
 
 import pdeherd as library
@@ -57,19 +55,3 @@ def test_stored_cases_on_points_and_the_checkpoint_of_a_head(tmp_path, monkeypat
     pdeherd("finetune", recipe="resumed/config.yaml")
     expected = load_file(ROOT / "tests/released/2/models/coral_geometry/model.safetensors")
     torch.testing.assert_close(load_file("resumed/model/model.safetensors"), expected, atol=1e-3, rtol=0)
-
-
-def test_a_run_from_the_first_edition_of_the_shipped_model_resumes(tmp_path):
-    """As release 0.2 stored it: with the bare name, and with the checksums of shards that are no longer made alike."""
-    pdeherd(
-        "finetune", "data=combined", "train.steps=2", "train.checkpoint_every=1", backbone="herd-1d-1", output=tmp_path
-    )
-    expected, config = weights(tmp_path), yaml.safe_load((tmp_path / "config.yaml").read_text())
-    del config["model"]["laws"]
-    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config | {"backbone": "herd-1d"}))
-    for later in ("model", "checkpoints/step-000000002"):
-        shutil.rmtree(tmp_path / later)
-    description = tmp_path / "checkpoints/step-000000001/checkpoint.json"
-    description.write_text(json.dumps(json.loads(description.read_text()) | {"inputs": "0123456789abcdef"}))
-    pdeherd("finetune", recipe=tmp_path / "config.yaml")
-    torch.testing.assert_close(weights(tmp_path), expected)

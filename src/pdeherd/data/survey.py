@@ -133,7 +133,7 @@ def _frame_facts(values: Values) -> np.ndarray:
     facts["spread"] = np.stack([mean - deviation, mean + deviation], 2)
     # A copy in float32 has the same hash, unless float32 would lose the variation.
     fits = ((deviation > 1e-3 * peak) & (peak > 1e-30) & (peak < 1e30) | (peak == 0)).all(1)
-    flat[is_masked] = np.inf  # NaN has many bit patterns
+    flat = np.where(is_masked, np.inf, flat + 0.0)  # NaN has many bit patterns, and zero has two
     facts["step"] = [
         _hash(np.float32(frame) if is_plain else frame) for frame, is_plain in zip(flat, fits, strict=True)
     ]

@@ -157,7 +157,8 @@ class UserData:
     def _apart(self, splits: dict[str, Survey]) -> dict[str, Survey]:
         """Training gives up what any other split holds, and validation what the test split holds."""
         splits = dict(splits)
-        for name, others in (("validation", splits.keys() & {"test"}), ("train", splits.keys() - {"train"})):
+        for name in ("validation", "train"):
+            others = splits.keys() - {"train"} if name == "train" else splits.keys() & {"test"}
             if name not in splits or not others:
                 continue
             split = splits.pop(name)

@@ -1,7 +1,10 @@
 """The split that the name of a file or a folder says."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from functools import reduce
+from operator import and_
 from pathlib import Path
 
 from pdeherd.runtime.errors import PdeherdError
@@ -25,13 +28,13 @@ def splits_named(names: Sequence[str]) -> list[set[str]]:
     """For each name, the splits that it speaks of. A word that all of several names have does not tell them apart."""
     words = [_words(name) for name in names]
     every = {word for own in words for word in own}
-    common = every.intersection(*words) if len(names) > 1 else set()
+    common = reduce(and_, map(Counter, words)) if len(names) > 1 else Counter[str]()
     # `burgerstest` is a test set beside `burgerstrain`, and `latest` is none.
     stems = [word[:-5] for word in every if word.endswith("train") and f"{word[:-5]}test" in every]
     before = "|".join(["", "data", *stems])
     found = []
     for own in words:
-        text = "_".join(word for word in own if word not in common)
+        text = "_".join((Counter(own) - common).elements())
         named = {
             split
             for split, word in _WORDS.items()
