@@ -21,7 +21,7 @@ from safetensors.torch import load_file
 import pdeherd as library
 from pdeherd.pipeline import remote, run
 from pdeherd.pipeline.pretrain import BackboneRun
-from pdeherd.pipeline.recipe_choice import compose_for_data
+from pdeherd.pipeline.recipe_choice import with_recipe
 from pdeherd.runtime import console
 from pdeherd.runtime.world import World
 
@@ -113,7 +113,7 @@ def test_data_get_the_recipe_that_fits(tmp_path, shape, settings, recipe):
     if shape:
         np.save(tmp_path / "u.npy", np.ones(shape))
         settings = settings | {"data.path": str(tmp_path / "u.npy")}
-    assert compose_for_data({"size": "smoke", **settings}).recipe == recipe
+    assert with_recipe({"size": "smoke", **settings})["recipe"] == recipe
 
 
 @pytest.mark.parametrize("own", ["config.yaml", "tokenizer/vocabulary.txt", "model/notes.txt"])
