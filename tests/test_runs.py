@@ -26,8 +26,14 @@ from pdeherd.runtime import console
 from pdeherd.runtime.world import World
 
 pytestmark = pytest.mark.xdist_group("runs")
-QUICK = {"size": "smoke", "wandb.mode": "disabled", "train.steps": 2, "tokenizer.train.steps": 2}
-BRIEFLY = [f"{key}={value}" for key, value in QUICK.items()]
+QUICK = {
+    "size": "smoke",
+    "wandb.mode": "disabled",
+    "train.steps": 2,
+    "tokenizer.train.steps": 2,
+    "evaluation.samples": 2,
+}
+ALL = {"evaluation.trajectories": 100}
 WAVES = drifting_waves(environments=14, per_environment=2, frames=4, points=16)
 RELEASED = ROOT / "tests/released/3/stopped"
 
@@ -56,13 +62,13 @@ def test_a_run_remembers_its_split(finished, copy, tmp_path):
     assert library.evaluate(finished, output=tmp_path / "own")["relative_l2"] == pytest.approx(own["relative_l2"])
     save_files(data, range(10, 14))
     try:
-        added = library.evaluate(copy)
+        added = library.evaluate(copy, settings=ALL)
     finally:
         for number in range(10, 14):
             (data / f"run_{number}.npy").unlink()
     assert (own["trajectories"], added["trajectories"]) == (4, 4 + 8)
     assert added == evaluation(copy / "evaluations/1")
-    assert library.evaluate(copy, WAVES[::-1])["trajectories"] == 4 + 8
+    assert library.evaluate(copy, WAVES[::-1], ALL)["trajectories"] == 4 + 8
     assert "16 of 28 trajectories are left out" in " ".join(evaluation(copy / "evaluations/2")["notes"])
     assert not any(str(data.parent).encode() in content for content in snapshot(copy / "model").values())
 
@@ -86,7 +92,7 @@ def test_data_in_memory_and_rows_that_are_not_inherited(tmp_path, capsys):
     assert capsys.readouterr().out.startswith("recipe=herd_1d")
     assert library.evaluate(model)["trajectories"] == 4
     fresh = labelled(drifting_waves(environments=15, per_environment=2, frames=4, points=16, seed=1))
-    scores = library.evaluate(model, fresh.transpose("x", "run", "time"), {"evaluation.trajectories": 30})
+    scores = library.evaluate(model, fresh.transpose("x", "run", "time"), ALL)
     assert (scores["trajectories"], scores["steps"]) == (30, 3)
     assert not any(b"memory://" in content for content in snapshot(model.folder).values())
     library.train(labelled(WAVES.copy()), output=tmp_path, settings=settings)
@@ -127,8 +133,8 @@ def test_what_pdeherd_did_not_write_is_not_touched(tmp_path, own):
 
 
 @pytest.mark.parametrize("name", ["model/model.safetensors", "model/pdeherd.json", "evaluation.json"])
-def test_a_truncated_file_is_written_again_and_the_users_stay(copy, name):
-    expected, settings = weights(copy), "# mine\n" + (copy / "config.yaml").read_text()
+def test_a_truncated_file_is_written_again_and_the_users_stay(finished, copy, name):
+    expected, settings = weights(finished.folder.parent), "# mine\n" + (copy / "config.yaml").read_text()
     (copy / "config.yaml").write_text(settings)
     (copy / "model/notes.txt").write_text("mine")
     os.truncate(copy / name, 100)
@@ -174,7 +180,8 @@ def test_term_to_the_whole_process_tree_saves(tmp_path):
     try:
         while process.poll() is None and not any(log.stat().st_size for log in tmp_path.glob("metrics.jsonl")):
             time.sleep(0.1)
-        assert (helpers := descendants(process.pid))
+        helpers = descendants(process.pid)
+        assert helpers
         for pid in helpers:
             os.kill(pid, signal.SIGTERM)
         time.sleep(0.5)

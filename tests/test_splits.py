@@ -115,7 +115,8 @@ def test_a_glob_and_a_shifted_split(tmp_path):
     for at, name in enumerate(["train_2", "train_10", "test", "ood"]):
         saved(tmp_path / f"{name}.npy", WAVES[12 * at : 12 * at + 12])
     assert [file.stem for file in files_of(tmp_path / "train_*.npy")] == ["train_2", "train_10"]
-    assert (splits := splits_of(tmp_path)).shifted == ("ood",)
+    splits = splits_of(tmp_path)
+    assert splits.shifted == ("ood",)
     np.testing.assert_array_equal(splits["ood"][0].values, WAVES[36])
     with pytest.raises(PdeherdError, match="matches no file"):
         files_of(Path(tmp_path / "*.nc"))

@@ -3,8 +3,9 @@
 import json
 import os
 import secrets
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,7 @@ class Tracker:
             name=self.folder.name,
             id=identity.read_text(),
             resume="allow" if online else None,
+            reinit="create_new",
             dir=self.folder,
             mode=self.settings.mode,
             config=self.config,
@@ -80,6 +82,9 @@ class Tracker:
         if self._wandb:
             with self._surviving():
                 self._wandb.finish()
+        if (wandb := sys.modules.get("wandb")) and wandb.run is None:  # which is a run of the caller's own
+            with suppress(Exception):
+                wandb.teardown()  # at exit, it would print a traceback if its process had been ended meanwhile
 
 
 def _has_wandb_key() -> bool:

@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterable
 from glob import glob
 from pathlib import Path
 
+from pdeherd.config.registry import READERS
 from pdeherd.data.readers.containers import SUFFIXES, TABLE_SUFFIXES, is_zarr
+from pdeherd.data.readers.reader import added_suffixes
 from pdeherd.data.readers.reading import natural_order
 from pdeherd.data.readers.split_names import MAIN_SPLITS, by_name, splits_named
 from pdeherd.data.readers.vtk_files import vtk_sources
@@ -17,9 +19,7 @@ def files_by_split(path: Path, key: str | None = None) -> dict[str, list[Path]]:
     """A folder may name its splits in its subfolders or its files' names. Anything else is all `train`."""
     path = path.expanduser()
     if with_cases := next(filter(airfoil_cases, (path, path / "Dataset")), None):
-        from pdeherd.aero.airfrans import listed_splits
-
-        return listed_splits(with_cases, key) or {"train": files_of(path)}
+        return READERS["airfrans"].listed_splits(with_cases, key) or {"train": files_of(path)}
     for root in (path, path / "data"):
         if splits := _in_subfolders(root):
             return splits
@@ -53,7 +53,8 @@ def _has_data(folder: Path) -> bool:
         return (folder / "dataset.json").exists()
 
 
-def _data_files(folder: Path, suffixes: Collection[str] = SUFFIXES) -> list[Path]:
+def _data_files(folder: Path, suffixes: Collection[str] = ()) -> list[Path]:
+    suffixes = suffixes or (*SUFFIXES, *added_suffixes())
     return _in_order(file for file in folder.glob("[!.]*") if file.suffix.lower() in suffixes)
 
 
