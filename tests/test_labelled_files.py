@@ -187,6 +187,17 @@ def test_a_file_for_each_time_step(tmp_path):
     assert_array_equal(everything(open_dataset(tmp_path)), [truth(range(8))])
 
 
+def test_steps_that_only_their_names_number(tmp_path):
+    with h5py.File(tmp_path / "steps.h5", "w") as file:
+        for step in range(12):
+            file[f"steps/{50 * step}"] = truth([step])[0]
+            for run in range(2):
+                np.save(tmp_path / f"run{run}_{step / 20:g}.npy", truth([step], run)[0])
+    assert_array_equal(everything(open_dataset(tmp_path / "steps.h5", "steps/*", "c y x")), [truth(range(12))])
+    data = open_dataset([*sorted(tmp_path.glob("*.npy"))], axes="c y x")
+    assert_array_equal(everything(data), [truth(range(12), run) for run in range(2)])
+
+
 def test_a_restart_must_agree_where_it_overlaps(tmp_path):
     assert_array_equal(
         everything(open_dataset(folder(tmp_path, a=weather(), b=weather(range(6, 14))))), [truth(range(14))]

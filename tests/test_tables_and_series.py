@@ -37,6 +37,11 @@ def test_a_field_saved_by_pandas(tmp_path_factory, index, columns, separator, en
     assert not says_its_axes(path, FileSettings())
 
 
+def test_a_blank_first_cell_is_masked(tmp_path):
+    (tmp_path / "u.csv").write_text(",3.5,1,2\n4,4,5,1\n")
+    assert_array_equal(bare_arrays(tmp_path / "u.csv", FileSettings()), [[[np.nan, 3.5, 1, 2], [4, 4, 5, 1]]])
+
+
 @pytest.mark.parametrize("header", ["", "u"])
 def test_one_column_is_a_line(tmp_path, header):
     np.savetxt(tmp_path / "u.csv", FIELD[:, 0], header=header)
@@ -48,6 +53,8 @@ def test_one_column_is_a_line(tmp_path, header):
     [
         (pandas.DataFrame(FIELD, TIMES).to_csv(header=False), "first column .* rises evenly"),
         (pandas.DataFrame(FIELD, columns=np.arange(5) / 5).to_csv(index=False), "first row .* rises evenly"),
+        ("about 3,1,2\n4,4,5\n", "'about 3' in row 1"),
+        ("", "empty table"),
         ("0,1,2\n4,4,5\n", "header or values"),
         ("1,5;2,5\n0,5;3,5\n", "'1,5' in row 1, column 1"),
         ("1.5,2,7\n3,4\n", "short row"),

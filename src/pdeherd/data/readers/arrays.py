@@ -3,19 +3,21 @@
 import math
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from pdeherd.config.settings import FileSettings
 from pdeherd.data.dataset import Dataset, Points, Values
 from pdeherd.data.readers.containers import Arrays, Container, Labelled
-from pdeherd.data.readers.joining import join
+from pdeherd.data.readers.joining import join, one_after_another
 from pdeherd.data.readers.keys import UnknownKey, channels_named, choose_keys, matches, split_keys
 from pdeherd.data.readers.labelled import is_labelled, labelled_reading
 from pdeherd.data.readers.layouts import LAYOUTS
 from pdeherd.data.readers.part import Frames, Part
 from pdeherd.data.readers.plain import plain_readings
 from pdeherd.data.readers.reading import Field, Reading, assemble
+from pdeherd.data.readers.timing import as_steps
 from pdeherd.runtime.console import progress
 from pdeherd.runtime.errors import PdeherdError
 
@@ -29,7 +31,8 @@ def read_arrays(name: str, containers: list[Container], settings: FileSettings, 
             own = [key for key in keys if not is_spread or matches(container.arrays(), key)]
             found.update(own)
             if own or not is_spread or not is_labelled(container.arrays()):
-                parts += _parts(container, settings.model_copy(update={"key": ",".join(own or keys) or None}))
+                asked = settings.model_copy(update={"key": ",".join(own or keys) or None})
+                parts += _parts(container, asked, may_be_step=len(containers) > 1 and not apart)
             show(done, len(containers))
     if lacking := [key for key in keys if key not in found]:
         held = ", ".join(dict.fromkeys(each for container in containers[:20] for each in container.arrays()))
@@ -37,6 +40,9 @@ def read_arrays(name: str, containers: list[Container], settings: FileSettings, 
     if not keys and any(part.data.labels.time for part in parts):  # a file of fixed fields is read only on request
         changing = {field for part in parts if part.data.labels.time for field in part.data.fields}
         parts = [part for part in parts if part.length > 1 or changing & set(part.data.fields)]
+    are_steps = all(part.length == 1 and len(part.data) == 1 and not part.data.labels.time for part in parts)
+    if are_steps and len(parts) > 1 and not (apart or settings.inputs):
+        parts = as_steps(parts, [Path(part.path).stem for part in parts])
     dataset = join(name, parts, settings.stride, apart)
     if not is_spread or len(keys) == 1 or not dataset.labels.names_fields:
         return dataset
@@ -53,14 +59,17 @@ def known_layout(arrays: Arrays, settings: FileSettings) -> list[Reading] | None
     return next(filter(None, (layout(arrays) for layout in LAYOUTS)), None)
 
 
-def _parts(container: Container, settings: FileSettings) -> list[Part]:
+def _parts(container: Container, settings: FileSettings, may_be_step: bool) -> list[Part]:
     arrays, name = container.arrays(), container.name
     if isinstance(arrays, Labelled) and is_labelled(arrays):
         readings = [labelled_reading(name, arrays, settings)]
     elif (readings := known_layout(arrays, settings) or []) and settings.key:
         readings = [_narrowed(name, arrays, reading, settings.key) for reading in readings]
-    readings = readings or plain_readings(name, arrays, settings)
+    readings = readings or plain_readings(name, arrays, settings, may_be_step)
     parts = [assemble(container, reading) for reading in readings]
+    if len(parts) > 1 and "t" not in readings[0].fields[0].axes and not settings.inputs:
+        keys = [reading.fields[0].key for reading in readings]
+        parts = [one_after_another([step.aligned(parts[0].data) for step in as_steps(parts, keys)])]
     key = settings.points or readings[0].points
     return [_with_points(part, container, key, parts, at) for at, part in enumerate(parts)] if key else parts
 

@@ -123,7 +123,7 @@ def _chains(parts: list[Part]) -> list[Part]:
                 chains[-1].append(part)
             else:
                 chains.append([part])
-        runs += [(place[group[0]], _one_after_another(chain)) for chain in chains]
+        runs += [(place[group[0]], one_after_another(chain)) for chain in chains]
     return [run for _, run in sorted(runs, key=lambda placed: placed[0])]
 
 
@@ -141,7 +141,7 @@ def _continues(part: Part, earlier: Part) -> bool:
     return agree(earlier.read(0, shared), part.read(0, np.zeros(1, int)))
 
 
-def _one_after_another(parts: list[Part]) -> Part:
+def one_after_another(parts: list[Part]) -> Part:
     if len(parts) == 1:
         return parts[0]
     starts = np.cumsum([0, *(part.length for part in parts)])
@@ -152,7 +152,8 @@ def _one_after_another(parts: list[Part]) -> Part:
         stretches = zip(owners[np.r_[0, cuts]], np.split(frames, cuts), strict=True)
         return np.concatenate([parts[owner].read(row, own - starts[owner]) for owner, own in stretches])
 
-    times, name = np.hstack([part.times for part in parts]), f"{parts[0].data.name} to {parts[-1].data.name}"  # type: ignore[misc]
+    times = np.concatenate([part.times for part in parts if part.times is not None])
+    name = " to ".join(dict.fromkeys([parts[0].data.name, parts[-1].data.name]))
     return in_order(parts[0].changed(read, times, name=name, source=_source(name, parts[0])))
 
 

@@ -17,6 +17,7 @@ from pdeherd.data.readers.joining import join
 from pdeherd.data.readers.keys import UnknownKey, split_keys
 from pdeherd.data.readers.part import Frames, Part
 from pdeherd.data.readers.reading import require_finite
+from pdeherd.data.readers.timing import numbered_times
 from pdeherd.runtime.errors import PdeherdError
 
 FLAT = 1e-6  # of the mesh's largest extent
@@ -46,7 +47,7 @@ class Series:
 
 
 def numbered_series(files: list[Path], read: Callable[[Path], Snapshot], is_steady: bool) -> list[Series]:
-    """The files of a series differ only in their last number, which gives their times if it rises regularly."""
+    """The files of a series differ only in their last number."""
     by_stem: dict[object, list[Path]] = {}
     for file in files:
         by_stem.setdefault(file if is_steady else (file.parent, re.sub(r"[\d.]+$", "", file.stem)), []).append(file)
@@ -54,26 +55,13 @@ def numbered_series(files: list[Path], read: Callable[[Path], Snapshot], is_stea
 
 
 def _by_number(files: list[Path], read: Callable[[Path], Snapshot]) -> Series:
-    """In flow0.10, the last number may be step 10 or the time 0.1."""
-    readings = [
-        np.array([float((re.findall(pattern, file.stem) or [0])[-1]) for file in files])
-        for pattern in (r"\d+$", r"\d+(?:\.\d+)?$")
-    ]
-    times = next(filter(_is_regular, readings), None) if len(files) > 1 else None
-    order = np.argsort(readings[1] if times is None else times, kind="stable")
+    times = numbered_times([file.stem for file in files])
+    order = times.argsort(kind="stable")
     ordered = [files[at] for at in order]
     name = f"{ordered[0].name} to {ordered[-1].name}" if len(files) > 1 else files[0].name
     return Series(
-        ordered, name, len(files), lambda at: read(ordered[at]), None if times is None else times[order], "step"
+        ordered, name, len(files), lambda at: read(ordered[at]), times[order] if len(files) > 1 else None, "step"
     )
-
-
-def _is_regular(numbers: Float[np.ndarray, " file"]) -> bool:
-    """Even, but for a few missing files."""
-    if (steps := np.diff(np.sort(numbers))).min() <= 0:
-        return False
-    multiples = steps / steps.min()
-    return np.allclose(multiples, multiples.round()) and (multiples < 1.5).mean() >= 0.75
 
 
 def read_meshes(name: str, layout: str, series: list[Series], settings: FileSettings) -> Dataset:

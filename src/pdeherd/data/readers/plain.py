@@ -16,21 +16,24 @@ from pdeherd.data.readers.reading import ENVIRONMENT_NAMES, Field, Reading, envi
 from pdeherd.runtime.errors import PdeherdError
 
 
-def plain_readings(source: str, arrays: Arrays, settings: FileSettings) -> list[Reading]:
-    if settings.key and "*" in settings.key:  # an array for each trajectory, which may differ in length
+def plain_readings(source: str, arrays: Arrays, settings: FileSettings, may_be_step: bool) -> list[Reading]:
+    """An array that `may_be_step` needs no axis of time."""
+    if settings.key and "*" in settings.key:  # an array for each trajectory, or for each step
         names, patterns = sorted(arrays, key=natural_order), split_keys(settings.key.lower())
         matches = [[name for name in names if fnmatchcase(name.lower(), pattern)] for pattern in patterns]
         if not matches[0] or len(set(map(len, matches))) > 1:
             raise PdeherdError(f"key={settings.key} must match equally many arrays for each field. {listing(arrays)}")
         groups = [list(keys) for keys in zip(*matches, strict=True)]
-        readings = [_reading(source, _beside(arrays, keys), keys, settings) for keys in groups]
+        readings = [
+            _reading(source, _beside(arrays, keys), keys, settings, patterns[0].count("*") == 1) for keys in groups
+        ]
         for reading in readings:
-            reading.layout = "an array for each trajectory"
+            reading.layout = f"an array for each {'trajectory' if 't' in reading.fields[0].axes else 'step'}"
             reading.names_fields = all("*" not in pattern.rpartition("/")[2] for pattern in patterns)
         return readings
     given, places = (choose_keys(source, arrays, keys) if keys else [] for keys in (settings.inputs, settings.points))
     others = {name: array for name, array in arrays.items() if name not in given + places}
-    reading = _reading(source, arrays, given + choose_keys(source, others, settings.key), settings)
+    reading = _reading(source, arrays, given + choose_keys(source, others, settings.key), settings, may_be_step)
     reading.inputs = len(given)
     return [reading]
 
@@ -49,12 +52,12 @@ def stated_axes(arrays: Arrays, key: str, settings: FileSettings) -> str | None:
     return text(named) if named else axes_by_coordinates(arrays[key].shape, shapes)
 
 
-def _reading(source: str, arrays: Arrays, keys: list[str], settings: FileSettings) -> Reading:
+def _reading(source: str, arrays: Arrays, keys: list[str], settings: FileSettings, may_be_step: bool) -> Reading:
     def field(key: str) -> Field:
         shape, where = arrays[key].shape, f"'{key}' in {source}"
         names = tuple(map(text, np.atleast_1d(getattr(arrays[key], "attrs", {}).get("fields", []))))
         if named := stated_axes(arrays, key, settings):
-            return Field(key, parse_axes(named, shape, where, steady=bool(settings.inputs)), names)
+            return Field(key, parse_axes(named, shape, where, steady=may_be_step or bool(settings.inputs)), names)
         if settings.inputs:
             raise PdeherdError(f"Name the axes of {where}, of shape {shape}, as in data.axes='n x y'.")
         return Field(key, infer_axes(shape, where, {name: other.shape for name, other in arrays.items()}), names)

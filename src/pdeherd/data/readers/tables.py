@@ -14,6 +14,7 @@ from pdeherd.runtime.errors import PdeherdError
 TABLE_SUFFIXES = (".csv", ".tsv")
 TIME_COLUMN = re.compile(r"(t|(?i:times?|timestamp|date|datetime|step|frame))( ?[(\[].*|_[a-z]{1,2})?")
 _INDEX_COLUMN = re.compile(r"(?i)|unnamed: \d+|index")
+_PLACES = ("x", "y", "z")
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none")
 
 
@@ -26,7 +27,7 @@ def read_cells(path: Path, only_head: bool = False) -> Any:
             rows = [re.sub(r"^#+ +", "", row) for row in islice(file, 20 if only_head else None) if row.strip()]
         # A decimal comma is never taken for the separator, since files that have one use another.
         marks = [mark for mark in ";\t|," if 2 * sum(mark in row for row in rows[:20]) > len(rows[:20])]
-        width = max(row.count(marks[0]) + 1 if marks else len(row.split()) for row in rows)
+        width = max((row.count(marks[0]) + 1 if marks else len(row.split()) for row in rows), default=1)
         cells = pandas.read_csv(
             io.StringIO("".join(rows)),
             sep=marks[0] if marks else r"\s+",
@@ -70,7 +71,7 @@ def numbers(cells: Any, path: Path) -> Float[np.ndarray, "row column"]:
         row, column = next(at for at, cell in np.ndenumerate(text) if not is_number(cell))
         raise PdeherdError(
             f"'{text[row, column]}' in row {cells.index[row] + 1}, column {cells.columns[column] + 1} of {path} is "
-            "not a number. Write numbers with a decimal point, and without units or separators of thousands."
+            "not a number. Write plain numbers with a decimal point, or choose the columns of sensors with key."
         ) from None
 
 
@@ -93,7 +94,7 @@ def read_matrix(path: Path) -> tuple[Float[np.ndarray, "row column"], Float[np.n
     if has_header := _has_header(cells, path):
         names, cells = cells.iloc[0].fillna(""), cells.iloc[1:]
         clocks = [at for at, name in names.items() if TIME_COLUMN.fullmatch(name)]
-        places = [at for at, name in names.items() if name.lower() in ("x", "y", "z")]
+        places = [at for at, name in names.items() if name.lower() in _PLACES]
         if len(clocks) + len(places) > 1:
             raise PdeherdError(
                 f"{path} has the coordinates {', '.join(names[clocks + places])} as columns. Save one field with a "
@@ -122,15 +123,25 @@ def read_matrix(path: Path) -> tuple[Float[np.ndarray, "row column"], Float[np.n
 def _has_header(cells: Any, path: Path) -> bool:
     """pandas heads its columns 0, 1, 2 and so on unless they have names, and leaves its index without one."""
     first = cells.iloc[0].fillna("").tolist()
-    if any(cell[:1].isalpha() and not is_number(cell) and cell.lower() not in _BLANKS for cell in first):
-        return True
-    if len(cells) > 1 and first[0] == "" and all(first[1:]) and (cells.iloc[1:, 0] != "").all():
-        return True
+    words = [cell for cell in first if cell[:1].isalpha() and not is_number(cell) and cell.lower() not in _BLANKS]
+    if words:  # among numbers, any other word is a spoilt value
+        return not any(map(is_number, first)) or all(map(_names_coordinate, words))
+    if len(cells) > 1 and first[0] == "" and all(first[1:]) and all(cells.iloc[1:, 0]):
+        places = numbers(cells.iloc[:1, 1:], path)[0]
+        if len(places) > 2 and np.allclose(steps := np.diff(places), steps[0], 1e-3, 0):
+            return True
+        if (np.diff(places) > 0).all() and first[1:] != [str(at) for at in range(len(places))]:
+            raise PdeherdError(f"The first row of {path} may be a header or values. Write nan or t in its first cell.")
+        return bool((np.diff(places) > 0).all())
     if len(cells) == 1 or first != [str(at) for at in range(len(first))]:
         return False
     if cells.iloc[1:].fillna("").apply(lambda column: column.str.fullmatch(r"-?\d*")).all(axis=None):
         raise PdeherdError(f"The first row of {path} may be a header or values. Save it with header=False, or as .npy.")
     return True
+
+
+def _names_coordinate(name: str) -> bool:
+    return bool(TIME_COLUMN.fullmatch(name)) or is_index(name) or name.lower() in _PLACES
 
 
 def _leads_with_coordinates(lines: Float[np.ndarray, "line place"]) -> bool:

@@ -1,5 +1,6 @@
 """The times of the frames: one clock for all files, in order, and one step apart."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -46,6 +47,30 @@ def _seconds_between(starts: list[str], calendar: str) -> float:
 
     own, other = (cftime.num2date(0, f"seconds since {start}", calendar) for start in starts)
     return (own - other).total_seconds()
+
+
+def numbered_times(names: list[str]) -> Times:
+    """From the last number of each name. In flow0.10 it may be step 10 or the time 0.1. Numbers that do not rise
+    regularly give only the order, since a solver that adapts its step may still write at even times."""
+    for pattern in (r"\d+", r"\d+(?:\.\d+)?"):
+        numbers = np.array([float((re.findall(pattern, name) or [0])[-1]) for name in names])
+        steps = np.diff(np.unique(numbers))
+        multiples, is_distinct = steps / steps.min(initial=np.inf), len(steps) + 1 == len(set(map(_last_number, names)))
+        if is_distinct and np.allclose(multiples, multiples.round()) and (multiples < 1.5).sum() >= 0.75 * len(steps):
+            return numbers
+    return np.unique(numbers, return_inverse=True)[1].astype(float)
+
+
+def _last_number(name: str) -> str:
+    return (re.findall(r"\d+(?:\.\d+)?", name) or [""])[-1]
+
+
+def as_steps(parts: list[Part], names: list[str]) -> list[Part]:
+    """Single frames without times, as the steps that their names number."""
+    return [
+        part.changed(part.read, time, labels=replace(part.data.labels, time=Axis("step")))
+        for part, time in zip(parts, numbered_times(names)[:, None], strict=True)
+    ]
 
 
 def tolerance(times: Times) -> float:
