@@ -182,6 +182,19 @@ def test_runs_of_a_file_for_each_variable_and_month(tmp_path):
     assert_array_equal(open_dataset(tmp_path, key="T", stride=7)[1].values, truth(range(0, 59, 7), 1)[:, 1:])
 
 
+def test_runs_share_a_file_of_fixed_fields(tmp_path):
+    folder(tmp_path, a=weather(), b=weather(run=1), floor=weather().u.isel(time=2, drop=True).rename("depth"))
+    assert open_dataset(tmp_path).fields == ("u", "T")
+    expected = np.stack([truth([2] * 8)[:, 0], truth(range(8), 1)[:, 0]], 1)
+    assert_array_equal(open_dataset(tmp_path, key="depth,u")[1].values, expected)
+
+
+@pytest.mark.parametrize("dims", [("time", "a", "b"), ("Re", "time", "x"), ("time", "step", "x")])
+def test_doubtful_dimensions_are_never_guessed(dims):
+    with pytest.raises(PdeherdError, match="Name each with axes"):
+        open_dataset(xarray.DataArray(np.zeros((4, 5, 6)), dims=dims))
+
+
 def test_a_file_for_each_time_step(tmp_path):
     folder(tmp_path, **{f"out{7 - step}": weather().isel(time=step).assign_coords(cycle=step) for step in range(8)})
     assert_array_equal(everything(open_dataset(tmp_path)), [truth(range(8))])

@@ -18,13 +18,13 @@ from pdeherd.data.readers.part import Frames, Part
 from pdeherd.data.readers.plain import plain_readings
 from pdeherd.data.readers.reading import Field, Reading, assemble
 from pdeherd.data.readers.timing import as_steps
-from pdeherd.runtime.console import progress
+from pdeherd.runtime.console import progress, say
 from pdeherd.runtime.errors import PdeherdError
 
 
 def read_arrays(name: str, containers: list[Container], settings: FileSettings, apart: bool = False) -> Dataset:
     """The keys may be spread over the files, if these say how they belong together."""
-    keys, parts, found = split_keys(settings.key), [], set()
+    keys, parts, found, skipped = split_keys(settings.key), [], set(), []
     is_spread = len(containers) > 1 and bool(keys) and "*" not in str(settings.key)
     with progress(f"Opening {name}") if len(containers) > 1 else nullcontext(lambda *_: None) as show:
         for done, container in enumerate(containers, 1):
@@ -33,10 +33,14 @@ def read_arrays(name: str, containers: list[Container], settings: FileSettings, 
             if own or not is_spread or not is_labelled(container.arrays()):
                 asked = settings.model_copy(update={"key": ",".join(own or keys) or None})
                 parts += _parts(container, asked, may_be_step=len(containers) > 1 and not apart)
+            else:
+                skipped.append(container.name)
             show(done, len(containers))
     if lacking := [key for key in keys if key not in found]:
         held = ", ".join(dict.fromkeys(each for container in containers[:20] for each in container.arrays()))
         raise UnknownKey(f"key={lacking[0]} names no array of {name}. It holds: {held}.", lacking[0])
+    if skipped:
+        say(f"Files without {settings.key} are not read: {len(skipped)} of {len(containers)}, such as {skipped[0]}.")
     if not keys and any(part.data.labels.time for part in parts):  # a file of fixed fields is read only on request
         changing = {field for part in parts if part.data.labels.time for field in part.data.fields}
         parts = [part for part in parts if part.length > 1 or changing & set(part.data.fields)]

@@ -159,7 +159,7 @@ def open_arrays(path: Path) -> Arrays:
         raise PdeherdError(
             f"{path} holds pickled objects, which could run code. Save plain tensors or NumPy files instead."
         ) from error
-    except (OSError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, RuntimeError, EOFError, IndexError, zipfile.BadZipFile) as error:
         raise unreadable(path, error) from error
 
 
@@ -184,6 +184,8 @@ def _open_version(path: Path, *version: int) -> Arrays:
         from scipy.io import loadmat
 
         return {name: array for name, array in loadmat(path).items() if not name.startswith("__")}
+    if magic.startswith(b"CDF\x05"):
+        raise PdeherdError(f"{path} is in NetCDF's CDF-5 format. Convert it, as in nccopy -k nc4 OLD NEW.")
     if magic.startswith(b"CDF"):
         return _labelled(path, "scipy")
     if magic.startswith(b"PK"):

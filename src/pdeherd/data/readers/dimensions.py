@@ -90,11 +90,12 @@ def resolve(dataset: Any, name: str, where: str, steady: bool) -> dict[str, str]
     for dim in (unnamed := having("")):
         is_lacked = any(set(dims) - set(other.dims) == {dim} for other in dataset.data_vars.values())
         follows_time = all(dims.index(time) < dims.index(dim) for time in having("t"))
+        is_last_left = unnamed == [dim] and not space and not set(dims[1:]) & set("ben")  # which may be space too
         if space and sizes[dim] <= 3 and dim == dims[-1] and (is_lacked or sizes[dim] == len(space) > 1):
             roles[dim] = "c"
         elif not has_time and space and unnamed == [dim] and dims.index(dim) < dims.index(space[0]):
             roles[dim] = "t"
-        elif has_time and ((unnamed == [dim] and not space) or (follows_time and _has_positions(dataset, dim))):
+        elif has_time and (is_last_left or (follows_time and _has_positions(dataset, dim))):
             roles[dim] = SPACE
     space = having("x", "y", "z", SPACE)
     if having("") or not 1 <= len(space) <= 3 or any(len(having(letter)) > 1 for letter in "ent"):

@@ -6,7 +6,7 @@ from pathlib import Path
 from pdeherd.config.settings import FileSettings
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.readers.arrays import read_arrays
-from pdeherd.data.readers.containers import Container, is_case_folder, open_arrays
+from pdeherd.data.readers.containers import Container, Labelled, is_case_folder, open_arrays
 from pdeherd.data.readers.joining import side_by_side
 from pdeherd.data.readers.mesh_graph_nets import mesh_graph_nets
 from pdeherd.data.readers.mesh_layouts import IN_ONE_FILE, geo_fno
@@ -98,7 +98,8 @@ class CasesOnPoints(Reader):
 
     @staticmethod
     def _read(path: Path, settings: FileSettings) -> Dataset | None:
-        return next(filter(None, (layout(path, open_arrays(path), settings) for layout in IN_ONE_FILE)), None)
+        layouts = () if isinstance(arrays := open_arrays(path), Labelled) else IN_ONE_FILE
+        return next(filter(None, (layout(path, arrays, settings) for layout in layouts)), None)
 
 
 class Grids(Reader):

@@ -20,7 +20,10 @@ def join(name: str, parts: list[Part], stride: int = 1, apart: bool = False) -> 
         parts = [on_clock(part, timed.labels.time, timed.name) if timed.labels.time else part for part in parts]
     runs = [in_order(part) for part in parts]
     if not apart and len({part.path for part in runs}) == len(runs) > 1 and any(run.data.labels.time for run in runs):
-        runs = [run for files in _by_run(runs) for run in _runs_of(files)]
+        alone = [group[0] for group in _grouped(runs, _names) if len(group) == 1]
+        fixed = [part for part in alone if not part.data.labels.time and part.length == 1]  # all runs share these
+        changing = [part for part in runs if part not in fixed]
+        runs = [run for files in _by_run(changing) for run in _runs_of(files + fixed)]
     runs = [run.aligned(runs[0].data) for run in runs]
     spans = [even_spans(run) for run in runs]
     step, strides = common_step(runs, spans)
@@ -82,7 +85,7 @@ def _start(part: Part) -> float:
 
 def _by_run(parts: list[Part]) -> list[list[Part]]:
     """Files with the same fields and the same start are different runs. What tells their names apart names the run."""
-    words = {part: re.findall(r"\d+|[^\W\d_]+", part.path) for part in parts}
+    words = {part: re.findall(r"\d+(?:\.\d+)?|[^\W\d_]+", part.path) for part in parts}
     rivals = _grouped(parts, lambda part: (_names(part), f"{_start(part):.12g}"))
     if len(set(map(len, words.values()))) == 1:
         columns = (enumerate(zip(*(words[part] for part in group), strict=True)) for group in rivals)
