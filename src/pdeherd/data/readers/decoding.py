@@ -25,7 +25,7 @@ def text_attributes(array: Any) -> dict[str, str]:
 def as_real(values: np.ndarray) -> np.ndarray:
     """C-contiguous and writable, in float64 if the values are and otherwise in float32."""
     is_double = values.dtype.kind == "f" and values.dtype.itemsize >= 8
-    return np.require(values, np.float64 if is_double else np.float32, "CW")
+    return np.require(values, np.float64 if is_double else np.float32, ["C", "W"])
 
 
 def is_real(values: np.ndarray) -> bool:

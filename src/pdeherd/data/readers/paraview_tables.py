@@ -49,7 +49,7 @@ def _each_place_once(table: Float[np.ndarray, "row column"], places: list[int]) 
     for axis in range(len(places)):
         levels, others = np.unique(points[:, axis]), np.delete(points, axis, 1)
         faces = [np.unique(others[points[:, axis] == level], axis=0) for level in levels[:2]]
-        if len(places) == 3 and len(levels) == 2 and np.array_equal(*faces):
+        if len(places) == 3 and len(levels) == 2 and np.array_equal(faces[0], faces[1]):
             table = table[points[:, axis] == levels[0]]
             break
     table = table[np.sort(np.unique(table[:, places], axis=0, return_index=True)[1])]
