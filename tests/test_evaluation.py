@@ -15,6 +15,7 @@ from pdeherd.evaluation.dmd import DMD, Snapshots
 from pdeherd.evaluation.evaluator import Evaluator
 from pdeherd.evaluation.metrics import calibration, calibration_sums
 from pdeherd.evaluation.report import Report, summary
+from pdeherd.evaluation.sources import HeldOutEnds
 from pdeherd.evaluation.spectra import Spectrum
 from pdeherd.models.bounds import Runaway
 from pdeherd.models.error_bars import Calibration
@@ -57,6 +58,7 @@ class Growing:
 
 class Given(dict):
     truth, notes, shifted = "data", ("A note of the splits.",), ()
+    held_out_ends = property(lambda self: self.get("ends"))
     has_training = property(lambda self: "train" in self)
 
 
@@ -110,6 +112,17 @@ def test_all_of_a_long_run_is_scored_with_only_earlier_frames_as_examples():
     assert [len(problem.examples) for problem in model.asked] == [0] + [1] * 9
     for first, problem in zip(range(200, 2000, 200), model.asked[1:], strict=True):
         np.testing.assert_array_equal(problem.examples[0].values, run[first - 200 : first + 1])
+
+
+def test_the_held_out_end_of_a_run_is_scored_in_pieces_and_whole_with_its_past_as_the_example():
+    run, model = waves(2, 120)[0] + np.arange(120)[:, None, None], Growing()
+    figures = figures_of(
+        [run[96:108], run[108:]], model, others={"ends": HeldOutEnds(dataset_of([run]), np.array([96]), 12)}
+    )
+    assert (figures["steps"], figures["relative_l2"]) == (12, expected([run[95:108], run[107:]]))
+    assert (figures["whole_rollout"]["steps"], figures["whole_rollout"]["relative_l2"]) == (24, expected([run[95:]]))
+    for problem, example in zip(model.asked, (run[83:96], run[95:108], run[71:96]), strict=True):
+        np.testing.assert_array_equal(problem.examples[0].values, example)
 
 
 def test_a_benchmark_keeps_its_window_and_reports_whole_rollouts_beside_it():

@@ -11,7 +11,8 @@ from jaxtyping import Float
 from pdeherd.config.settings import EvaluationSettings
 from pdeherd.data.dataset import Dataset, Trajectory, Values
 from pdeherd.data.points import points_of
-from pdeherd.models.model import Problem
+from pdeherd.evaluation.sources import HeldOutEnds
+from pdeherd.models.problem import Problem
 from pdeherd.runtime.errors import PdeherdError
 
 LONGEST_ROLLOUT = 200  # steps; a longer run is scored in consecutive rollouts
@@ -76,6 +77,7 @@ class Cases:
     history: int  # zero where the one frame of a trajectory is what is sought
     frames: int  # of the longest case, with its history
     example_frames: int
+    piece: int = 0  # if given, examples lie a whole number of so many frames earlier in the query's own run
     wrong_examples: bool = False  # whether they come from the next environment
     view: Callable[[Case], Case] | None = None
     elsewhere: Dataset | None = None  # the same trajectories at other points, which are then the ones that are scored
@@ -115,10 +117,12 @@ class Cases:
     def example_spans(self, rollout: Rollout) -> list[Span]:
         """Other trajectories at the same times, or else earlier pieces of its own. Never its own future."""
         group, place, first = rollout
-        companions = min(self.examples, len(self.dataset.groups[group]) - 1)
-        earlier = min(self.examples - companions, first // self.steps)
+        companions = 0 if self.piece else min(self.examples, len(self.dataset.groups[group]) - 1)
+        lag = max(1, self.example_frames - self.history)
+        lag += -lag % (self.piece or 1)
+        earlier = min(self.examples - companions, first // lag)
         ends = [(place + 1 + k, first + self.example_frames) for k in range(companions)]
-        ends += [(place, first + self.history - k * self.steps) for k in range(earlier)]
+        ends += [(place, first + self.example_frames - (k + 1) * lag) for k in range(earlier)]
         spans = []
         for other, end in ends:
             row = self.row(Rollout(group + self.wrong_examples, other, 0))
@@ -169,11 +173,18 @@ def pose(
     frames: int,
     most_examples: int,
     needs_examples: bool = False,
-    example_frames: int | None = None,
+    *,
+    window: int = 0,
+    horizon: int | None = None,
+    ends: HeldOutEnds | None = None,
 ) -> Cases:
-    """Cases of up to `frames` frames: the start of each trajectory, and all of a lone or very long one."""
+    """Cases of up to `frames` frames: the start of each trajectory, and all of a lone or very long one.
+
+    Examples are as long as the cases, and at least a `window`; or they end at the `horizon`.
+    """
     history = 0 if dataset.inputs or dataset.is_series else settings.history
-    frames = min(frames, int(dataset.frames.max()))
+    starts = np.maximum(0, ends.firsts - history) if ends else np.zeros(len(dataset), int)
+    frames = min(frames, int((dataset.frames - starts).max()))
     if history >= frames:
         raise PdeherdError(f"evaluation.history={history} leaves nothing to predict of {frames} frames.")
     if (settings.examples or 0) > most_examples:
@@ -181,26 +192,27 @@ def pose(
             f"evaluation.examples={settings.examples}, but the model's context holds {most_examples}. "
             "Ask for fewer, or pretrain with longer train.packs."
         )
-    notes = []
-    if len(short := np.flatnonzero(dataset.frames <= history)):
-        notes.append(f"Left out, with no frame after the history: {_named(dataset, short.tolist())}.")
-        dataset = dataset.select(np.flatnonzero(dataset.frames > history))
-    dataset = replace(dataset, read=lru_cache(8)(dataset.read))
-    ahead = dataset.frames - history
-    reach = np.where((ahead > LONGEST_ROLLOUT) | (len(dataset) == 1), ahead, 1)
-    if needs_examples and len(dataset.groups) == len(dataset):  # only their own earlier pieces can be examples
-        reach = ahead
+    notes, kept = [], np.flatnonzero(dataset.frames > history)
+    if short := np.flatnonzero(dataset.frames <= history).tolist():
+        notes.append(f"Left out, with no frame after the history: {_named(dataset, short)}.")
+        dataset, starts = dataset.select(kept), starts[kept]
+    dataset, ahead = replace(dataset, read=lru_cache(8)(dataset.read)), dataset.frames - history
+    is_lone = bool(ends) or len(dataset) == 1 or (needs_examples and len(dataset.groups) == len(dataset))
+    reach = np.where((ahead > LONGEST_ROLLOUT) | is_lone, ahead, 1)
     rollouts = [
         Rollout(group, place, first)
         for group, rows in enumerate(dataset.groups)
         for place, row in enumerate(rows)
-        for first in range(0, reach[row], frames - history)
+        for first in range(starts[row], reach[row], frames - history)
     ]
-    wanted = (
-        min(most_examples, most_examples if needs_examples else 1) if settings.examples is None else settings.examples
+    if len(rollouts) > len(dataset):
+        notes.append(f"Long runs are cut into consecutive rollouts of {frames - history} steps.")
+    usual = most_examples if needs_examples else min(1, most_examples)
+    examples = usual if settings.examples is None else settings.examples
+    cases = Cases(
+        dataset, rollouts, examples, history, frames, horizon or max(frames, window), ends.piece if ends else 0
     )
-    view = with_gaps if dataset.is_series else None
-    cases = Cases(dataset, rollouts, wanted, history, frames, example_frames or frames, view=view, notes=tuple(notes))
+    cases = replace(cases, view=with_gaps if dataset.is_series else None, notes=tuple(notes))
     return _with_examples(cases, max(settings.examples or 0, needs_examples), needs_examples)
 
 

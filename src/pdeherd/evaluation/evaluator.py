@@ -19,7 +19,7 @@ from pdeherd.evaluation.metrics import calibration, calibration_sums, finite
 from pdeherd.evaluation.protocol import Protocol
 from pdeherd.evaluation.report import Report
 from pdeherd.evaluation.scores import Outcome, Scores
-from pdeherd.evaluation.sources import SplitSource
+from pdeherd.evaluation.sources import HeldOutEnds, SplitSource
 from pdeherd.evaluation.spectra import Spectrum
 from pdeherd.models.bounds import Runaway
 from pdeherd.models.forecast import Forecast
@@ -49,8 +49,13 @@ class Evaluator:
         return self.model.conform(self.splits[name])
 
     @cached_property
+    def _test(self) -> tuple[Dataset, HeldOutEnds | None]:
+        ends = self.splits.held_out_ends
+        return self.model.conform(ends.runs if ends else self.splits["test"]), ends
+
+    @cached_property
     def cases(self) -> Cases:
-        return self.protocol.scored(self.split("test"))
+        return self.protocol.scored(*self._test)
 
     def baselines(self, cases: Cases, may_learn: bool = True) -> dict[str, Baseline]:
         """Each environment of a built-in equation has physics of its own, which only its examples show."""
@@ -160,7 +165,7 @@ class Evaluator:
 
     def report(self) -> Report:
         settings, protocol, cases, spectrum = self.settings, self.protocol, self.cases, self._spectrum()
-        whole, beside = protocol.whole(self.split("test")), self.baselines(cases)
+        whole, beside = protocol.whole(*self._test), self.baselines(cases)
         is_longer = whole.frames > cases.frames
         scores = rollouts = self.scores("Evaluating", cases, beside, None if is_longer else spectrum)
         figures = {"data": cases.dataset.name, "truth": self.splits.truth, **self.accuracy(scores)}

@@ -7,6 +7,7 @@ import numpy as np
 from pdeherd.config.settings import DataSettings, EvaluationSettings
 from pdeherd.data.dataset import Dataset
 from pdeherd.evaluation.cases import LONGEST_ROLLOUT, Cases, pose
+from pdeherd.evaluation.sources import HeldOutEnds
 
 FEWEST_ENSEMBLES = 8
 
@@ -27,24 +28,22 @@ class Protocol:
     def is_built_in(self) -> bool:
         return bool(self.data.equation and not self.data.path)
 
-    def scored(self, dataset: Dataset) -> Cases:
+    def scored(self, dataset: Dataset, ends: HeldOutEnds | None = None) -> Cases:
         """The cases behind `relative_l2`."""
-        return self.cases(dataset, self.window) if self.is_built_in and not self.settings.steps else self.whole(dataset)
+        if self.settings.steps or not (ends or self.is_built_in):
+            return self.whole(dataset, ends)
+        return self.cases(dataset, self.settings.history + ends.piece if ends else self.window, ends)
 
-    def whole(self, dataset: Dataset) -> Cases:
+    def whole(self, dataset: Dataset, ends: HeldOutEnds | None = None) -> Cases:
         """Rollouts of `evaluation.steps`, or else to the end of each trajectory."""
-        history = self.settings.history
-        ahead = int(dataset.frames.max()) - history
-        steps = self.settings.steps or min(ahead, LONGEST_ROLLOUT)
-        cases = self.cases(dataset, history + max(1, steps))
+        steps = self.settings.steps
+        cases = self.cases(dataset, self.settings.history + (steps or LONGEST_ROLLOUT), ends)
         last = {cases.row(rollout): rollout.first + cases.frames for rollout in cases.rollouts}
         notes = list(cases.notes)
-        if len(cases) > len(last):
-            notes.append(f"Long runs are scored in consecutive rollouts of {cases.steps} steps, {len(cases)} in all.")
         if rest := sum(max(0, int(cases.dataset.frames[row]) - end) for row, end in last.items()):
             notes.append(f"evaluation.steps={steps} leaves {rest} later frames unscored.")
-        if steps > max(1, ahead):
-            notes.append(f"evaluation.steps={steps}, but the longest trajectory holds {cases.steps}.")
+        if (steps or 0) > cases.steps:
+            notes.append(f"evaluation.steps={steps}, but the test data allow {cases.steps}.")
         return replace(cases, notes=tuple(notes))
 
     def few(self, cases: Cases) -> Cases:
@@ -52,12 +51,12 @@ class Protocol:
         count = self.settings.ensemble_trajectories
         return cases.at_most(int(np.clip(count * self.window // cases.frames, min(count, FEWEST_ENSEMBLES), count)))
 
-    def cases(self, dataset: Dataset, frames: int) -> Cases:
-        if self.needs_examples and len(dataset.groups) == len(dataset):  # an earlier piece has to be the example
+    def cases(self, dataset: Dataset, frames: int, ends: HeldOutEnds | None = None) -> Cases:
+        if self.needs_examples and len(dataset.groups) == len(dataset) and not ends:  # an earlier piece has to serve
             frames = min(frames, max(self.data.window, (int(dataset.frames.max()) + self.settings.history) // 2))
-        example_frames, count = self.data.horizon or max(frames, self.window), self.settings.trajectories
-        cases = pose(dataset, self.settings, frames, self.most_examples, self.needs_examples, example_frames)
-        if len(cases.rows) <= count:
+        limits = self.most_examples, self.needs_examples
+        cases = pose(dataset, self.settings, frames, *limits, window=self.window, horizon=self.data.horizon, ends=ends)
+        if len(cases.rows) <= (count := self.settings.trajectories):
             return cases
         note = f"evaluation.trajectories={count}: that many of {len(cases.rows)} are scored, at even intervals."
         return replace(cases.of_trajectories(count), notes=(*cases.notes, note))

@@ -1,9 +1,22 @@
 """What an evaluation draws on."""
 
+from dataclasses import dataclass
 from typing import Protocol
+
+import numpy as np
+from jaxtyping import Int
 
 from pdeherd.data.dataset import Dataset
 from pdeherd.physics.generate import GeneratedSplit
+
+
+@dataclass(frozen=True)
+class HeldOutEnds:
+    """A test split that is the end of some long runs. Their earlier frames may serve as history and examples."""
+
+    runs: Dataset
+    firsts: Int[np.ndarray, " run"]  # the first test frame of each
+    piece: int  # the frames in a piece of the splits. Examples lie whole pieces earlier, and so keep their phase
 
 
 class SplitSource(Protocol):
@@ -23,6 +36,9 @@ class SplitSource(Protocol):
 
     @property
     def shifted(self) -> tuple[str, ...]: ...
+
+    @property
+    def held_out_ends(self) -> HeldOutEnds | None: ...
 
     def solver(self, name: str) -> GeneratedSplit | None: ...
 
