@@ -20,6 +20,7 @@ from pdeherd.evaluation.spectra import Spectrum
 from pdeherd.models.bounds import Runaway
 from pdeherd.models.error_bars import Calibration
 from pdeherd.models.forecast import Forecast
+from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.world import World
 
@@ -290,3 +291,14 @@ def test_the_command_scores_every_frame_of_a_fresh_file(trained, tmp_path):
     assert (figures["trajectories"], figures["steps"]) == (6, 40)
     assert figures["baselines"]["persistence"] == pytest.approx(np.mean([error(u[0], u[1:]) for u in runs]), rel=1e-5)
     assert "training" not in str(figures["baseline_sources"])
+
+
+def test_the_splits_of_one_long_run_tell_where_its_test_frames_begin(tmp_path):
+    run = np.random.default_rng(0).normal(size=(1, 100, 1, 8))
+    np.save(tmp_path / "run.npy", run)
+    splits = Splits(DataSettings(path=str(tmp_path / "run.npy"), axes="n t c x"), World())
+    ends, test = splits.held_out_ends, np.concatenate([piece.values for piece in splits["test"]])
+    np.testing.assert_array_equal(ends.runs[0].values, run[0])
+    np.testing.assert_array_equal(run[0, ends.firsts[0] :], test)
+    np.save(tmp_path / "runs.npy", drifting_waves())
+    assert Splits(DataSettings(path=str(tmp_path / "runs.npy")), World()).held_out_ends is None

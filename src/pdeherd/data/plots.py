@@ -16,6 +16,7 @@ from pdeherd.runtime.canvas import WIDEST, blank_figure, colours_of, plain
 Field = Float[np.ndarray, "time *space"]
 Colours = dict[str, Any]
 MOST_DRAWN, MOST_FIELDS, MOST_SNAPSHOTS = 20000, 8, 5
+BLANK = "#e4e6ea"  # white would pass for zero
 _LEFT_TO_RIGHT = {"x": 0, "y": 2, "z": 3}  # an axis without a letter comes after x
 
 
@@ -117,7 +118,7 @@ class Domain:
 
     def plane(self, panel: Any, frame: Float[np.ndarray, "*space"], colours: Colours) -> Any:
         """A 3D grid is shown by its middle slice, and 3D points from above."""
-        panel.set(xlabel=self.captions[0], ylabel=self.captions[1])
+        panel.set(xlabel=self.captions[0], ylabel=self.captions[1], facecolor=BLANK)
         panel.locator_params(nbins=4)
         if self.points is None:
             frame = frame.transpose(self._order)
@@ -132,7 +133,7 @@ class Domain:
     def over_time(self, panel: Any, field: Field, timeline: Timeline, colours: Colours) -> None:
         """A 1D field, with time running upwards."""
         colour_bar([panel], _image(panel, self.coordinates[0], timeline.values, field, colours))
-        panel.set_xlabel(self.captions[0])
+        panel.set(xlabel=self.captions[0], facecolor=BLANK)
         timeline.label(panel.yaxis)
 
 
@@ -178,6 +179,9 @@ def snapshots(panels: dict[str, Field], colours: dict[str, Colours], domain: Dom
             row[0].set_ylabel(plain(name), fontweight="bold")
             figure.supylabel(domain.captions[1], x=0.005, fontsize="medium")
         colour_bar(row, image)
+    for panel in axes[-1, :-1]:  # a tick at the edge would run into the next panel's
+        left, right = panel.get_xlim()
+        panel.set_xticks([tick for tick in panel.get_xticks() if left <= tick < right - 0.08 * (right - left)])
     for panel in axes[:-1].flat:
         panel.xaxis.set_visible(False)
     for panel in axes[:, 1:].flat:

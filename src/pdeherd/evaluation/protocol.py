@@ -55,7 +55,8 @@ class Protocol:
         if self.needs_examples and len(dataset.groups) == len(dataset) and not ends:  # an earlier piece has to serve
             frames = min(frames, max(self.data.window, (int(dataset.frames.max()) + self.settings.history) // 2))
         limits = self.most_examples, self.needs_examples
-        cases = pose(dataset, self.settings, frames, *limits, window=self.window, horizon=self.data.horizon, ends=ends)
+        window = min(self.window, self.settings.history + ends.piece) if ends else self.window
+        cases = pose(dataset, self.settings, frames, *limits, window=window, horizon=self.data.horizon, ends=ends)
         if len(cases.rows) <= (count := self.settings.trajectories):
             return cases
         note = f"evaluation.trajectories={count}: that many of {len(cases.rows)} are scored, at even intervals."

@@ -8,6 +8,7 @@ from jaxtyping import Int
 from pdeherd.data.dataset import group_rows
 from pdeherd.data.labels import Labels
 from pdeherd.data.survey import Survey
+from pdeherd.evaluation.sources import HeldOutEnds
 from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
 
@@ -74,6 +75,22 @@ def by_time(pool: Survey, runs: list[Run], names: list[str]) -> dict[str, Survey
         ends[row], ends[run[run > row]] = first, 0
     say(f"{pool.dataset.name} is cut into pieces of {length} frames, and the latest are held out.")
     return {"train": _overlapping(pool, ends, length)} | {name: pool.pieces(spans[name]) for name in names}
+
+
+def ends_held_out(pool: Survey, test: Survey) -> HeldOutEnds | None:
+    """If the test split is what `by_time` made of the pool, its pieces joined again, after the rest of their runs."""
+    if test.facts is not pool.facts:
+        return None
+    ends, pieces = pool.starts + pool.dataset.frames, test.dataset.frames
+    counts = np.array(
+        [((start <= test.starts) & (test.starts < end)).sum() for start, end in zip(pool.starts, ends, strict=True)]
+    )
+    if counts.sum() < len(test) or np.ptp(pieces) or (pool.dataset.frames[counts > 0] == pieces[0]).all():
+        return None
+    rows = np.flatnonzero(counts)
+    firsts = pool.dataset.frames[rows] - counts[rows] * pieces[0]
+    is_at_ends = np.isin(test.starts + pieces, [*ends, *test.starts]).all()
+    return HeldOutEnds(pool.dataset.select(rows), firsts, int(pieces[0])) if is_at_ends else None
 
 
 def _back_from(row: int, end: int, length: int) -> list[tuple[int, int, int]]:

@@ -86,6 +86,7 @@ class DecodedSplits:
     has_training: bool = True
     notes: list[str] = field(default_factory=list)
 
+    held_out_ends: None = None
     has_training: bool = False  # its shards would all have to be fetched
 
     def solver(self, name: str) -> None:

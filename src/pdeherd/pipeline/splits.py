@@ -17,7 +17,9 @@ from pdeherd.data.readers.opening import read_dataset
 from pdeherd.data.readers.split_names import MAIN_SPLITS
 from pdeherd.data.survey import Survey
 from pdeherd.data.units import Units
+from pdeherd.evaluation.sources import HeldOutEnds
 from pdeherd.physics.generate import GeneratedSplit
+from pdeherd.pipeline.holding_out import ends_held_out
 from pdeherd.pipeline.split_record import SplitRecord
 from pdeherd.pipeline.user_data import UserData
 from pdeherd.runtime.errors import PdeherdError
@@ -56,6 +58,10 @@ class Splits:
         dataset, settings = self.whole(name), self.settings
         if settings.horizon and name == "train":
             dataset = dataset.during(0, settings.horizon)
+        return self._as_taken(dataset, name)
+
+    def _as_taken(self, dataset: Dataset, name: str) -> Dataset:
+        settings = self.settings
         if self.on_points:
             return as_points(dataset, settings.observed, settings.seed + int(fingerprint(name), 16))
         if dataset.points or dataset.inputs or settings.observed < 1:
@@ -64,6 +70,14 @@ class Splits:
                 "trajectories on whole grids. Use a coral_*, aroma_* or ipot_* recipe."
             )
         return dataset
+
+    @cached_property
+    def held_out_ends(self) -> HeldOutEnds | None:
+        settings = self.settings
+        if self.is_generated or settings.first_frame or settings.ends_only or settings.observed < 1:
+            return None
+        ends = ends_held_out(self.user_data.named["train"], self.surveys["test"])
+        return ends and replace(ends, runs=self._as_taken(replace(ends.runs, masked=self["test"].masked), "test"))
 
     def for_training(self, name: str) -> Dataset:
         """In float32, and without the offsets and scales that float32 could not hold."""
