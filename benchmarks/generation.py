@@ -10,7 +10,7 @@ from pdeherd.config.compose import compose
 from pdeherd.physics.generate import GeneratedSplit
 from pdeherd.runtime.acceleration import default_device, keep_freed_memory
 
-TRAJECTORIES = {"burgers": 2048, "combined": 2048, "wave_2d": 256, "vorticity": 256}  # an eighth of these on a CPU
+TRAJECTORIES = {"burgers": 1024, "combined": 1024, "wave_2d": 512, "vorticity": 512}  # an eighth of these on a CPU
 
 
 def time_solver(name: str) -> None:
