@@ -82,7 +82,7 @@ class Causal:
 
     def __call__(self, query: Heads, key: Heads, value: Heads, scale: float) -> Heads:
         sequences = zip(*(heads.split(self.lengths, 2) for heads in (query, key, value)), strict=True)
-        mixed = [F.scaled_dot_product_attention(*heads, is_causal=True, scale=scale) for heads in sequences]
+        mixed = [F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale) for q, k, v in sequences]
         return torch.cat([heads.transpose(1, 2) for heads in mixed], 1).transpose(1, 2)
 
 
