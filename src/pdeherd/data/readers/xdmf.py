@@ -24,11 +24,11 @@ def heavy_files(index: Path) -> list[Path]:
 
 
 def indexes_of(files: list[Path]) -> list[Path]:
-    """The XDMF files among these, or else those beside them that describe them."""
-    if listed := [file for file in files if file.suffix.lower() in XDMF_SUFFIXES]:
-        return listed
-    beside = sorted(file for suffix in XDMF_SUFFIXES for file in files[0].parent.glob(f"[!.]*{suffix}"))
-    return [index for index in beside if set(heavy_files(index)) & set(files)]
+    """The XDMF files among these, or else those beside them that describe them. Grids are read as plain arrays."""
+    if not (indexes := [file for file in files if file.suffix.lower() in XDMF_SUFFIXES]):
+        beside = sorted(file for suffix in XDMF_SUFFIXES for file in files[0].parent.glob(f"[!.]*{suffix}"))
+        indexes = [index for index in beside if set(heavy_files(index)) & set(files)]
+    return [index for index in indexes if not re.search(rb"(?i)[23]D(CoRect|Rect|S)Mesh", index.read_bytes())]
 
 
 @cache
