@@ -60,7 +60,9 @@ class Alignment:
         if self.channels != list(range(values.shape[1])):
             values = values[:, self.channels]
         if self.axes:
-            values = np.flip(values.transpose(0, 1, *(2 + axis for axis in self.axes)), [2 + at for at in self.flips])
+            values = np.flip(
+                values.transpose(0, 1, *(2 + axis for axis in self.axes)), tuple(2 + at for at in self.flips)
+            )
         for at, shift in self.shifts.items():
             values = np.roll(values, shift, 2 + at) if shift else values
         return np.ascontiguousarray(values)
@@ -69,7 +71,7 @@ class Alignment:
         lead = values.ndim - len(self.axes)
         for at, shift in self.shifts.items():
             values = np.roll(values, -shift, lead + at) if shift else values
-        values = np.flip(values, [lead + at for at in self.flips])
+        values = np.flip(values, tuple(lead + at for at in self.flips))
         return np.ascontiguousarray(values.transpose(*range(lead), *(lead + np.argsort(self.axes)).astype(int)))
 
 

@@ -34,12 +34,12 @@ class FrameFormat:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "FrameFormat":
-        parts = dict(content, fields=tuple(content["fields"]), grid=tuple(content["grid"]))
+        parts = dict[str, Any](content, fields=tuple(content["fields"]), grid=tuple(content["grid"]))
         if "labels" not in content:
             space = tuple(Axis(letter, letter) for letter in "xyz"[: len(parts["grid"]) or parts.get("axes", 0)])
             return cls(**parts, labels=Labels(space), is_by_letter=True)
         units = Units(*(tuple(content["units"][part]) for part in ("offset", "scale")))
-        return cls(**parts | {"labels": Labels.from_json(content["labels"]), "units": units})
+        return cls(**dict[str, Any](parts, labels=Labels.from_json(content["labels"]), units=units))
 
     @property
     def shape(self) -> tuple[int, ...]:

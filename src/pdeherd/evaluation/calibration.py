@@ -108,7 +108,7 @@ class Validation:
 
 def _scores(samples: np.ndarray, truth: np.ndarray) -> tuple[float, Any]:
     miss, size = (np.linalg.norm(np.nan_to_num(part.astype(np.float64))) for part in (samples.mean(0) - truth, truth))
-    return miss / size if size else 0.0, calibration_sums(
+    return float(miss / size) if size else 0.0, calibration_sums(
         torch.from_numpy(samples)[None], torch.from_numpy(truth)[None]
     )
 

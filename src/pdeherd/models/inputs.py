@@ -23,7 +23,7 @@ def as_numbers(values: Any, name: str, gaps: bool = False) -> np.ndarray:
             values = torch.stack(values)
         if torch.is_tensor(values):
             values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-        array = np.ma.asarray(values)
+        array: Any = np.ma.asarray(values)
         if array.dtype.kind == "c":
             raise PdeherdError(f"{name} is complex. Give the real and imaginary parts as channels.")
         array = array.astype(np.float32 if array.dtype.itemsize <= 4 else np.float64).filled(np.nan)

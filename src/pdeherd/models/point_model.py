@@ -1,7 +1,7 @@
 """A backbone that was pretrained on CORAL's or AROMA's tokens: in-context forecasts on any points."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def tokenizer_pictures(tokenizer: object, trajectory: Trajectory) -> dict[str, "Figure"]:
+def tokenizer_pictures(tokenizer: Any, trajectory: Trajectory) -> dict[str, "Figure"]:
     """Where the tokens look, if they are made by attention."""
-    if not (isinstance(tokenizer, PointTokenizer) and hasattr(tokenizer, "attention")):
+    if not hasattr(tokenizer, "attention"):
         return {}
     from pdeherd.models.plots import attention_figure
 
