@@ -11,7 +11,7 @@ from jaxtyping import Float
 from pdeherd.data.dataset import Dataset, Points, Trajectory, Values
 from pdeherd.data.readers.decoding import as_real
 from pdeherd.data.readers.reading import require_finite
-from pdeherd.runtime.errors import unknown
+from pdeherd.runtime.errors import PdeherdError, unknown
 
 
 @lru_cache(8)
@@ -69,7 +69,7 @@ def points_dataset(
         return require_finite(found, f"trajectory {row} of {path.name}")
 
     return Dataset(
-        path.name, fields, (), False, np.zeros(len(frames), int), np.array(frames), values, layout, points, inputs
+        path.name, fields, (), (), np.zeros(len(frames), int), np.array(frames), values, layout, points, inputs
     )
 
 

@@ -24,8 +24,8 @@ def files_by_split(path: Path, key: str | None = None) -> dict[str, list[Path]]:
         if splits := _in_subfolders(root):
             return splits
     files = files_of(path)
-    root = os.path.commonpath([file.absolute().parent for file in files])
-    named = splits_named([os.path.relpath(file.with_suffix(""), root) for file in files])
+    above = os.path.commonpath([file.absolute().parent for file in files])
+    named = splits_named([os.path.relpath(file.with_suffix(""), above) for file in files])
     if len(files) == 1 or all(names == named[0] for names in named):
         return {"train": files}
     return by_name(dict(zip(files, named, strict=True)))
