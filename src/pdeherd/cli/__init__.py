@@ -58,6 +58,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _run(command: str, overrides: dict[str, str]) -> None:
+    if command in ("evaluate", "forecast", "push") and "plugins" in overrides:  # the others compose a recipe
+        from pdeherd.config.compose import import_named_plugins
+
+        import_named_plugins({"plugins": overrides.pop("plugins")})
     getattr(import_module(f"pdeherd.cli.{COMMANDS[command][0]}"), command)(overrides)
 
 

@@ -2,10 +2,8 @@
 
 from typing import get_args
 
-from pdeherd.config.compose import TYPES, compose, plugins_in
-from pdeherd.config.overrides import typed
+from pdeherd.config.compose import compose, import_named_plugins
 from pdeherd.config.recipes import data_names, options
-from pdeherd.config.registry import import_plugins
 from pdeherd.config.settings import applicable
 from pdeherd.config.yaml_files import as_yaml, read_yaml
 from pdeherd.runtime.choices import Engine
@@ -17,7 +15,7 @@ def recipes(overrides: dict[str, str]) -> None:
         del values["config_version"]  # so that the recipe fills in whatever the user deletes
         print(as_yaml(values), end="")
         return
-    import_plugins(plugins_in(typed(overrides, TYPES)))
+    import_named_plugins(overrides)
     for name, path in options().items():
         print(f"{name:<15} {read_yaml(path).get('description', '')}")
     print()

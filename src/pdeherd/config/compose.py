@@ -47,7 +47,7 @@ def compose(overrides: Mapping[str, Any], ranks: int | None = None) -> Settings:
     overrides = _dotted(overrides)
     given = {key: value for key, value in typed(overrides, TYPES).items() if value is not None or key not in GROUPS}
     file = _read_file(Path(given.pop("recipe"))) if is_yaml(str(given.get("recipe"))) else {}
-    import_plugins(plugins_in(given if "plugins" in given else file))
+    import_named_plugins(file | given)
     from_file = _file_settings(migrated(file) if is_old(file) else file, given)
     wanted = from_file | given
     base = _beside_complete(file, given) if is_complete(file) else _from_recipe(wanted)
@@ -63,8 +63,9 @@ def compose(overrides: Mapping[str, Any], ranks: int | None = None) -> Settings:
     return settings if "train.batch" in wanted else with_batch_for_ranks(settings, ranks)
 
 
-def plugins_in(values: Mapping[str, Any]) -> list[str]:
-    return check(Settings, {"recipe": "", "size": "", "plugins": values.get("plugins", [])}).plugins
+def import_named_plugins(overrides: Mapping[str, Any]) -> None:
+    named = typed({"plugins": overrides.get("plugins", [])}, TYPES)
+    import_plugins(check(Settings, {"recipe": "", "size": "", **named}).plugins)
 
 
 def _dotted(nested: Mapping[str, Any], prefix: str = "") -> Values:

@@ -1,8 +1,10 @@
 """Datasets from the built-in equations, written piece by piece."""
 
+import inspect
 import io
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,7 +52,8 @@ class GeneratedSplit:
 
     @property
     def key(self) -> str:
-        return fingerprint(SOLVER_REVISION, {**vars(self), "equation": self.equation.model_dump()})
+        revision = SOLVER_REVISION if self.equation_name in EQUATIONS.built_in else _code_of(type(self.equation))
+        return fingerprint(revision, {**vars(self), "equation": self.equation.model_dump()})
 
     @property
     def cached_at(self) -> Path:
@@ -144,6 +147,16 @@ def holds_dataset(folder: Path, key: str) -> bool:
     if read_versioned(folder / "dataset.json", "dataset")["key"] != key:
         raise PdeherdError(f"{folder} holds a dataset with other settings. Choose another output= folder.")
     return True
+
+
+def _code_of(equation: type) -> list[str]:
+    """A plugin's solver has no revision, and its author edits it between runs."""
+    sources = []
+    for _, method in inspect.getmembers(equation, inspect.isfunction):
+        if method.__module__.partition(".")[0] not in ("pdeherd", "pydantic"):
+            with suppress(OSError):  # typed at a prompt
+                sources.append(inspect.getsource(method))
+    return sources
 
 
 def _batch(values: Sequence[float | np.ndarray], device: torch.device) -> torch.Tensor:
