@@ -21,11 +21,18 @@ from pdeherd.config.migration import stored_settings
 from pdeherd.config.overrides import flatten, parse
 from pdeherd.config.settings import learnt_by_run, shareable
 from pdeherd.config.sweeps import sweep
-from pdeherd.config.yaml_files import read_yaml
-from pdeherd.pipeline.run_folder import check_free_or_same, write_settings
+from pdeherd.config.yaml_files import as_yaml, read_yaml
+from pdeherd.pipeline.run_folder import as_stored, check_free_or_same
+from pdeherd.pipeline.stages import stages_of
 from pdeherd.runtime.acceleration import default_device
+from pdeherd.runtime.world import World
+from pdeherd.tokenizers.loading import load_tokenizer
 
 RELEASED = ROOT / "tests/released"
+
+
+def write_settings(folder, settings):
+    (folder / "config.yaml").write_text(as_yaml(as_stored(folder, settings)))
 
 
 def refused(*overrides):
@@ -233,3 +240,11 @@ def test_a_sweep_trains_each_run_and_outlives_one_that_fails(tmp_path):
         "pretrain", "-m", "train.rate=0.001,1e9,0.002", "train.warmup=0", output=tmp_path
     )
     assert [metrics(tmp_path / f"train.rate={rate}")[0]["rate"] for rate in (0.001, 0.002)] == [0.001, 0.002]
+
+
+@pytest.mark.xdist_group("trained")
+def test_adapting_with_other_tokenizer_settings_trains_another_tokenizer(trained):
+    adapting = "recipe=adapt", "data=heat", f"backbone={trained('herd_1d')}"
+    kept, changed = (stages_of(smoke(*adapting, *own), World())[0] for own in ([], ["tokenizer.cells=2"]))
+    assert kept.tokenizer_folder == trained("herd_1d") / "model/tokenizer"
+    assert load_tokenizer(changed.tokenizer_folder).tokens.cells == (2,)

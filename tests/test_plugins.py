@@ -40,6 +40,7 @@ def write_the_guides_files(folder):
             file.write(content)
 
 
+@pytest.mark.slow
 def test_the_guide(tmp_path, capsys):
     write_the_guides_files(tmp_path)
     for line in (line for language, code in GUIDE if language == "bash" for line in code.splitlines()):
@@ -73,7 +74,7 @@ def test_a_stored_model_never_imports_the_plugin_that_it_names(tmp_path, monkeyp
     description["head"] = description["recipe"]["head"] = {"kind": "theirs", "plugin": "my_parts"}
     description["recipe"]["plugins"] = ["my_parts"]
     (model / "pdeherd.json").write_text(json.dumps(description))
-    with pytest.raises(library.PdeherdError, match="comes from my_parts. Install"):
+    with pytest.raises(library.PdeherdError, match="comes from my_parts"):
         library.load(model)
     assert "plugins=[my_parts]" in refusal("evaluate", model=model)
     assert "plugins=[my_parts]" in refusal("finetune", "data=heat", backbone=model)

@@ -58,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _run(command: str, overrides: dict[str, str]) -> None:
-    if command in ("evaluate", "forecast", "push") and "plugins" in overrides:  # the others compose a recipe
+    if command in ("forecast", "push") and "plugins" in overrides:  # they compose no recipe
         from pdeherd.config.compose import import_named_plugins
 
         import_named_plugins({"plugins": overrides.pop("plugins")})
@@ -67,11 +67,14 @@ def _run(command: str, overrides: dict[str, str]) -> None:
 
 def _sweep(command: str, overrides: dict[str, str]) -> None:
     """A run that fails, as by too high a learning rate, does not hold up the others."""
+    from pdeherd.config.compose import compose
     from pdeherd.config.sweeps import sweep
+    from pdeherd.pipeline.recipe_choice import with_recipe
     from pdeherd.runtime.console import say
 
     adapts = command == "finetune" or (command == "submit" and "backbone" in overrides)
-    runs, failed = sweep(({"recipe": "adapt"} if adapts else {}) | overrides), []
+    overrides = {"recipe": "adapt"} | overrides if adapts else overrides
+    runs, failed = sweep(overrides, lambda own: compose(with_recipe(own))), []
     for number, (name, own) in enumerate(runs.items(), 1):
         say(f"Run {number} of {len(runs)}: {name}")
         try:

@@ -11,7 +11,9 @@ from pdeherd.runtime.choices import Engine
 
 def recipes(overrides: dict[str, str]) -> None:
     if overrides.keys() - {"plugins"}:
-        values = applicable(compose(overrides), keeping=())
+        from pdeherd.pipeline.recipe_choice import with_recipe
+
+        values = applicable(compose(with_recipe(overrides)), keeping=())
         del values["config_version"]  # so that the recipe fills in whatever the user deletes
         print(as_yaml(values), end="")
         return

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import product
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -11,6 +11,7 @@ from hydra.errors import HydraException
 
 from pdeherd.config.compose import GROUPS, TYPES, compose
 from pdeherd.config.overrides import TEXT
+from pdeherd.config.settings import Settings
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import fingerprint
 
@@ -18,7 +19,9 @@ NAMES = (*GROUPS, "backbone", "data.equation", "head.kind", "tokenizer.kind")  #
 LONGEST_FOLDER = 120
 
 
-def sweep(overrides: Mapping[str, str]) -> dict[str, dict[str, str]]:
+def sweep(
+    overrides: Mapping[str, str], settings_of: Callable[[dict[str, str]], Settings] = compose
+) -> dict[str, dict[str, str]]:
     """The overrides of each run, by its name. All are checked now, and each gets a folder of its own."""
     swept = {key: values for key, text in overrides.items() if (values := _swept_values(key, text))}
     if not swept:
@@ -28,7 +31,7 @@ def sweep(overrides: Mapping[str, str]) -> dict[str, dict[str, str]]:
         own = dict(zip(swept, values, strict=True))
         name = ",".join(f"{key}={value}" for key, value in own.items())
         runs[name] = {**overrides, **own}
-        settings = compose({key: value for key, value in runs[name].items() if not key.startswith("slurm.")})
+        settings = settings_of({key: value for key, value in runs[name].items() if not key.startswith("slurm.")})
         if settings.hub.repo:
             raise PdeherdError("The runs of a sweep would share one hub.repo. Push the best of them afterwards.")
         parent = settings.folder if "output" in overrides else f"{settings.folder}-sweep"

@@ -9,10 +9,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pdeherd.config.compose import TYPES, compose, plugins_in
+from pdeherd.config.compose import compose, import_named_plugins
 from pdeherd.config.migration import stored_settings
-from pdeherd.config.overrides import apply, keys_of, typed
-from pdeherd.config.registry import import_plugins
+from pdeherd.config.overrides import apply, keys_of
 from pdeherd.config.settings import PATHS, Settings, shareable
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.evaluation.measuring import measure
@@ -46,7 +45,7 @@ def evaluate(
     scored. `settings` has the `data.*` and `evaluation.*` keys of the command line.
     """
     own = dict(settings or {})
-    import_plugins(plugins_in(typed({"plugins": own.pop("plugins", [])}, TYPES)))
+    import_named_plugins({"plugins": own.pop("plugins", [])})
     is_named, revision = isinstance(model, str | PathLike), own.pop("revision", None)
     stored = Stored(model_folder(model, revision) if is_named else model.folder)  # type: ignore[arg-type, union-attr]
     overrides, _held = as_overrides(data, own, stored.settings)
@@ -57,7 +56,7 @@ def evaluate(
         loaded: Any = model
         if is_named:
             loaded = load(stored.folder, device=world.device, precision=resolved.train.precision, compile=False)
-        order = None if resolved.tokenizer.kind == "modal" and not resolved.head.kind else loaded.frame
+        order = None if resolved.tokenizer.takes_any_grid else loaded.frame
         sources = stored.sources(resolved, order, not NAMING_DATA & set(overrides), world)
         held_out = [Splits(data, world) for data in resolved.mixture.held_out]
         report = measure(loaded, resolved, sources, held_out, world)

@@ -42,7 +42,8 @@ def with_recipe(overrides: Mapping[str, Any]) -> Values:
 def for_reading(overrides: Mapping[str, Any]) -> Settings:
     """Of the keys that say where the data are and how they are read, which apply under any recipe."""
     kept = {"size", "output", "plugins", *(f"data.{name}" for name in (*FileSettings.model_fields, *NAMING))}
-    return compose({key: value for key, value in flatten(overrides).items() if key == "data" or is_under(key, kept)})
+    reading = {key: value for key, value in flatten(overrides).items() if key == "data" or is_under(key, kept)}
+    return compose(reading | {"train.batch": 1})  # so that no batch is chosen and announced
 
 
 def _fitting(data: DataSettings) -> str:

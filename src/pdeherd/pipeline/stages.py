@@ -11,8 +11,9 @@ from typing import Any
 import torch
 import yaml
 
+from pdeherd.config.migration import stored_settings
 from pdeherd.config.registry import HEADS, TOKENIZERS
-from pdeherd.config.settings import PATHS, Settings, check_batch, learnt_by_tokenizer
+from pdeherd.config.settings import PATHS, Settings, check_batch, learnt_by_run, learnt_by_tokenizer
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.readers.split_names import MAIN_SPLITS
@@ -33,7 +34,7 @@ from pdeherd.runtime.files import (
     write_versioned,
 )
 from pdeherd.runtime.hub import PLACEHOLDER
-from pdeherd.runtime.model_folder import backbone_folder
+from pdeherd.runtime.model_folder import backbone_folder, describe
 from pdeherd.runtime.templating import render
 from pdeherd.runtime.world import World
 from pdeherd.tokenizers.base import Tokenizer
@@ -193,13 +194,16 @@ def stages_of(
             return Stages(own, world)
         return Stages(own, world, tokenizer, Splits.of(own, world, like and frame_of(like), is_earlier))
 
-    if settings.tokenizer.kind == "modal" and not settings.head.kind:
+    if settings.tokenizer.takes_any_grid:
         return [stages(own) for own in each]
     if kept_tokenizer or not settings.backbone or settings.shards.source:
         return [stages(each[0], kept_tokenizer, kept_tokenizer)]
     tokenizer = load_tokenizer(folder := backbone_folder(settings.backbone) / "tokenizer")
     if settings.head.kind:  # the backbone reads the head's examples
-        return [stages(each[0], like=None if tokenizer.shape.kind == "modal" else folder)]
+        return [stages(each[0], like=None if tokenizer.shape.takes_any_grid else folder)]
+    made_with = stored_settings(describe(folder.parent)["recipe"])
+    if learnt_by_run(settings)["tokenizer"] != learnt_by_run(made_with)["tokenizer"]:
+        return [stages(each[0])]  # the user asks for another one
     with suppress(PdeherdError):  # data that cannot be aligned to it get a tokenizer of their own
         if tokenizer.serves((kept := stages(each[0], folder, folder)).splits.for_training("train")):
             return [kept]
