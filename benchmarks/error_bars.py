@@ -1,7 +1,7 @@
 """How well error bars hold on familiar and unfamiliar systems, with and without the model's self-test.
 
-Give it the run of `make demo`. It also trains a model of shallow water whose gravity g lies between 0.5 and 2. The systems
-are solved here, and not by the package's generators.
+Give it the run of `make demo`. It also trains a model of shallow water whose gravity g lies between 0.5 and 2.
+The systems are solved here, and not by the package's generators.
 """
 
 import argparse

@@ -19,7 +19,7 @@ def model_card(model: Model, settings: Settings, evaluation: dict[str, Any] | No
         settings=settings,
         any_grid=model.takes_any_grid,
         data=[data.name if data.equation else "its author's own data" for data in settings.datasets],
-        example_frames=getattr(getattr(model, "attachment", None), "frames", model.window),
+        example_frames=max(model.window, model.fewest_example_frames),
         recipe=yaml.safe_dump(shareable(settings), sort_keys=False, default_flow_style=None),
         evaluation=evaluation,
         source=PLACEHOLDER,

@@ -35,6 +35,7 @@ class HeadModel(Model):
         self.network = nn.ModuleDict({"head": head} | ({"attachment": attachment} if attachment else {})).eval()
         self.frame, self.window, self.is_stochastic = head.frame, head.blueprint.window, head.is_stochastic
         self.most_examples, self.needs_examples = (attachment.examples, True) if attachment else (0, False)
+        self.fewest_example_frames = attachment.frames if attachment else 2
         self.device = next(head.parameters()).device
         self.dtype = product_dtype(precision, self.device)
 

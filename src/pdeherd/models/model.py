@@ -13,14 +13,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from pdeherd.data.alignment import aligned
+from pdeherd.data.alignment import Alignment, aligned
 from pdeherd.data.clock import later_times
 from pdeherd.data.dataset import Dataset, Trajectory, component_names
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.units import Units
 from pdeherd.models import self_test as testing
-from pdeherd.models.bounds import Bounds, Paths, Runaway
-from pdeherd.models.error_bars import Calibration, at_steps, extrapolated, gaussian_levels, spread_of, widened
+from pdeherd.models.bounds import Paths, Runaway
+from pdeherd.models.ensemble import ensemble_of
+from pdeherd.models.error_bars import Calibration
 from pdeherd.models.forecast import Forecast
 from pdeherd.models.inputs import as_numbers, is_source
 from pdeherd.models.posing import Intake
@@ -41,6 +42,7 @@ class Model(ABC):
     window: int
     most_examples: int
     needs_examples = False
+    fewest_example_frames = 2
     can_generate = False
     is_stochastic = True
     any_axes: tuple[int, ...] = ()  # the numbers of space axes that a foundation model has seen
@@ -117,20 +119,20 @@ class Model(ABC):
             known.values[0].size if problem.queries is None else len(intake.frame.fields) * len(problem.queries)
         )
         check_request(steps, samples, seed, temperature, frame_numbers)
-        if self._is_single and steps > 1:
+        if self.is_single and steps > 1:
             raise PdeherdError(f"This model gives one solution, and not {steps} steps. Leave out steps.")
         (result,) = self.forecast_all([problem], steps, samples, temperature, self_test)
         if isinstance(result, Runaway):
             raise result
-        is_own_grid = not given.labels.space and given.values.shape[2:] == self.frame.grid and not self.takes_any_grid
-        labels = (
-            replace(self.frame.labels, time=given.labels.time or self.frame.labels.time)
-            if is_own_grid
-            else given.labels
-        )
-        result = replace(result, labels=labels, warnings=[*intake.warnings, *result.warnings]).as_given(alignment)
-        is_renamed = given.labels.names_fields and len(given.fields) == len(result.fields) and not self.frame.inputs
-        return replace(result, fields=given.fields) if is_renamed else result
+        return self._as_given(replace(result, warnings=intake.warnings + result.warnings), given, alignment)
+
+    def _as_given(self, result: Forecast, history: Trajectory, alignment: Alignment) -> Forecast:
+        """With the history's order and labels. A plain array on the training grid gets that grid's labels."""
+        result, labels = result.as_given(alignment), history.labels
+        if not (labels.space or self.takes_any_grid) and history.values.shape[2:] == self.frame.grid:
+            labels = replace(self.frame.labels, time=labels.time or self.frame.labels.time)
+        is_renamed = history.labels.names_fields and len(history.fields) == len(result.fields) and not self.frame.inputs
+        return replace(result, labels=labels, fields=history.fields if is_renamed else result.fields)
 
     def predict(self, inputs: Any, examples: Any = None, samples: int = 16, seed: int = 0, **where: Any) -> Forecast:
         """Solve a steady case from its given fields, [channel, *space]. The result has one step."""
@@ -180,7 +182,7 @@ class Model(ABC):
         units = [self._units(problem) for problem in problems]
         prompts = [self._prompt(problem, own) for problem, own in zip(problems, units, strict=True)]
         temperatures = self._temperatures(samples, temperature)
-        is_tested = self_test and samples > 1 and temperature != 0 and not self._is_single
+        is_tested = self_test and samples > 1 and temperature != 0 and not self.is_single
         trials = testing.run_trials(self, problems) if is_tested else [None] * len(problems)
         drawn = (
             paths
@@ -190,7 +192,7 @@ class Model(ABC):
         results: list[Forecast | Runaway] = []
         for problem, prompt, own, trial, paths in zip(problems, prompts, units, trials, drawn, strict=True):
             try:
-                ensemble, warnings = self._ensemble(problem, prompt, paths.float().cpu(), samples, temperature)
+                ensemble, warnings = ensemble_of(self, problem, prompt, paths.float().cpu(), samples, temperature)
             except Runaway as failure:
                 results.append(failure)
                 continue
@@ -201,13 +203,14 @@ class Model(ABC):
         return results
 
     @property
-    def _is_single(self) -> bool:
+    def is_single(self) -> bool:
+        """Whether it gives one solution, and does not step through time."""
         return bool(self.frame.inputs) or self.window == 1
 
     def _default_steps(self, problem: Problem) -> int:
         """A foundation model goes as far as its examples do."""
         lengths = [len(example.values) for example in problem.examples if self.takes_any_grid]
-        return max(1, min(lengths, default=self.window) - len(problem.history.values)) if not self._is_single else 1
+        return max(1, min(lengths, default=self.window) - len(problem.history.values)) if not self.is_single else 1
 
     def _units(self, problem: Problem) -> Units:
         return Units.of(problem.known_values()) if self.takes_any_grid else self.frame.units
@@ -235,31 +238,6 @@ class Model(ABC):
             raise PdeherdError(f"{difference} Give frames at the trained step, or train on this one.")
         return [difference]
 
-    def _ensemble(
-        self, problem: Problem, prompt: Prompt, paths: Paths, samples: int, temperature: float | None
-    ) -> tuple[Paths, list[str]]:
-        """The mean, and then the samples' deviations from it. Masked points are NaN."""
-        calibration, steps, sought = self.calibration, paths.shape[1], slice(self.frame.inputs, None)
-        known = torch.cat([each.values.transpose(0, 1).flatten(1) for each in (prompt.history, *prompt.examples)], 1)
-        extent = torch.full((1,), torch.inf) if self._is_single else torch.tensor(calibration.extent).float()
-        bounds, is_masked = Bounds.of(known[sought], extent), torch.zeros(paths.shape[2:], dtype=torch.bool)
-        if problem.queries is None:
-            given = np.isnan(problem.history.values[:, : self.frame.inputs or None]).all(0).reshape(-1, paths.shape[-1])
-            is_masked = torch.from_numpy(given.any(0, keepdims=True) if self.frame.inputs else given)
-        paths = torch.where(is_masked, bounds.middle, paths)
-        paths, warnings = bounds.held(paths, 1 if calibration.centred else samples)
-        drawn = paths[1:] if calibration.centred else paths
-        mean = paths[:1] if calibration.centred else paths.mean(0, keepdim=True)
-        deviations = drawn - drawn.mean(0) if len(drawn) else gaussian_levels(samples).expand(-1, *paths.shape[1:])
-        table = torch.tensor(calibration.spread).float()
-        deviations = deviations * at_steps(table, steps)[..., None]
-        if not self.temperatures and samples > 1:
-            if steps > len(table):
-                wanted = extrapolated(spread_of(deviations[:, : len(table)]), steps, bounds.width[:, 0] / 2)
-                deviations = widened(deviations, wanted)
-            deviations = deviations * (1.0 if temperature is None else temperature)
-        return torch.cat([mean, deviations]).masked_fill(is_masked, torch.nan), warnings
-
     def _result(self, problem: Problem, units: Units, ensemble: Paths, warnings: list[str]) -> Forecast:
         history, inputs = problem.history, self.frame.inputs
         points = history.points if problem.queries is None else problem.queries
@@ -271,7 +249,7 @@ class Model(ABC):
             is_named = history.labels.names_fields
             fields = history.fields if is_named else tuple(component_names("u", history.values.shape[1]))
         others = [*(example.labels for example in problem.examples), *[self.frame.labels] * (not self.takes_any_grid)]
-        times = None if self._is_single else later_times(history, others, values.shape[1])
+        times = None if self.is_single else later_times(history, others, values.shape[1])
         past = np.zeros((1, len(fields), *history.values.shape[2:])) if inputs else history.values
         return Forecast(values, past, fields, points, history.labels, times, warnings)
 

@@ -54,7 +54,8 @@ def _forecasts(model: "Model", asked: Sequence[tuple[Problem, int]], samples: in
 
 def _own_trajectories(model: "Model", problems: Sequence[Problem]) -> list[Trajectory | None]:
     """Each history with its forecast, as long as the example, so that the two can change places."""
-    lengths = [min(len(problem.examples[0].values), model.window) for problem in problems]
+    longest = max(model.window, model.fewest_example_frames)
+    lengths = [min(len(problem.examples[0].values), longest) for problem in problems]
     asked = [
         (replace(each, queries=None), max(1, end - len(each.history.values)))
         for each, end in zip(problems, lengths, strict=True)

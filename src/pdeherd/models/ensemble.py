@@ -1,0 +1,44 @@
+"""From a network's paths to a calibrated ensemble: its mean, and then the samples' deviations from that."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
+from pdeherd.models.bounds import Bounds, Paths
+from pdeherd.models.error_bars import at_steps, extrapolated, gaussian_levels, spread_of, widened
+from pdeherd.models.problem import Problem, Prompt
+
+if TYPE_CHECKING:
+    from pdeherd.models.model import Model
+
+
+def _masked_points(problem: Problem, inputs: int) -> Bool[Tensor, "#channel #point"]:
+    """Those that no frame of the history shows, or where a steady case lacks a given field."""
+    if problem.queries is not None:
+        return torch.zeros(1, 1, dtype=torch.bool)
+    is_missing = torch.from_numpy(np.isnan(problem.history.values[:, : inputs or None]).all(0)).flatten(1)
+    return is_missing.any(0, keepdim=True) if inputs else is_missing
+
+
+def ensemble_of(
+    model: "Model", problem: Problem, prompt: Prompt, paths: Paths, samples: int, temperature: float | None
+) -> tuple[Paths, list[str]]:
+    """With its warnings. Masked points are NaN."""
+    calibration, steps, is_masked = model.calibration, paths.shape[1], _masked_points(problem, model.frame.inputs)
+    known = torch.cat([each.values.transpose(0, 1).flatten(1) for each in (prompt.history, *prompt.examples)], 1)
+    extent = torch.tensor([torch.inf] if model.is_single else calibration.extent).float()
+    bounds, of_mean = Bounds.of(known[model.frame.inputs :], extent), 1 if calibration.centred else samples
+    paths, warnings = bounds.held(torch.where(is_masked, bounds.middle, paths), of_mean)
+    drawn = paths[1:] if calibration.centred else paths
+    deviations = drawn - drawn.mean(0) if len(drawn) else gaussian_levels(samples).expand(-1, *paths.shape[1:])
+    table = torch.tensor(calibration.spread).float()
+    deviations = (deviations * at_steps(table, steps)[..., None]).masked_fill(is_masked, torch.nan)
+    if not model.temperatures and samples > 1:
+        if steps > len(table):
+            validated = spread_of(deviations[:, : len(table)])
+            deviations = widened(deviations, extrapolated(validated, steps, bounds.width[:, 0] / 2))
+        deviations = deviations * (1.0 if temperature is None else temperature)
+    return torch.cat([paths[:of_mean].mean(0, keepdim=True), deviations]).masked_fill(is_masked, torch.nan), warnings
