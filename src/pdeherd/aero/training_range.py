@@ -1,18 +1,25 @@
 """The shapes and flows that a surrogate was trained on."""
 
+import json
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from pdeherd.aero.forces import Pair, Wall
+from pdeherd.aero.forces import Pair, Wall, inlet_velocity
+from pdeherd.aero.shapes import naca
 from pdeherd.data.clouds import farthest_first
 
 WALL_POINTS, KEPT_SHAPES = 128, 128
 FORMS, REAR_POINTS = 8, 28
 MEASURES = ("speed", "angle", "thickness", "camber")
 MARGIN = 0.03  # of each range: a finite sample never quite reaches its ends
+KEPT_CASES, NEIGHBOURS, FAILED_NEIGHBOURS = 2048, 8, 2
+# In the distance between two cases, with each measure over its range. Stall depends little on the speed.
+MEASURE_WEIGHTS = (0.25, 1.0, 1.0, 0.5)
 
 
 def mirrored(wall: Wall) -> Wall:
@@ -30,18 +37,42 @@ def _measures(wall: Wall, inlet: Pair) -> Float[Tensor, "*lead 4"]:
     return torch.stack([inlet.norm(dim=-1), inlet[..., 1].atan2(inlet[..., 0]).rad2deg(), thickness(wall), camber], -1)
 
 
+def failed_cases(folder: Path) -> Float[Tensor, "case 4"]:
+    """The measures of the cases that a generated dataset's manifest lists as not converged."""
+    manifest, found = folder / "manifest.json", [torch.zeros(0, len(MEASURES))]
+    for name in json.loads(manifest.read_bytes()).get("not_converged", ()) if manifest.is_file() else ():
+        speed, angle, *shape = map(float, name.split("_")[2:])
+        wall = torch.tensor(naca(*shape).resampled(WALL_POINTS // 2)).float()
+        found.append(_measures(wall, inlet_velocity(speed, angle).float())[None])
+    return torch.cat(found)
+
+
 class TrainingRange(nn.Module):
     bounds: Float[Tensor, "2 measure"]
     shapes: Float[Tensor, "shape point 2"]  # spread over the training set
     reach: Float[Tensor, ""]  # how far those lie from their nearest neighbours, at most
+    cases: Float[Tensor, "case measure"]
+    outcomes: Float[Tensor, " case"]  # 1 if it was trained on, -1 if it did not converge, and 0 in a spare row
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("bounds", torch.zeros(2, len(MEASURES)))
         self.register_buffer("shapes", torch.zeros(KEPT_SHAPES, WALL_POINTS, 2))
         self.register_buffer("reach", torch.zeros(()))
+        self.register_buffer("cases", torch.zeros(KEPT_CASES, len(MEASURES)))
+        self.register_buffer("outcomes", torch.zeros(KEPT_CASES))
 
-    def cover(self, walls: Float[Tensor, "case point 2"], inlets: Float[Tensor, "case 2"]) -> None:
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+        for name in ("cases", "outcomes"):  # models stored before version 3 have none
+            state.setdefault(prefix + name, getattr(self, name))
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def cover(
+        self, walls: Float[Tensor, "case point 2"], inlets: Float[Tensor, "case 2"], failed: Float[Tensor, "failed 4"]
+    ) -> None:
+        cases = torch.cat([_measures(walls, inlets), failed.to(inlets)])
+        kept = torch.linspace(0, len(cases) - 1, min(len(cases), KEPT_CASES)).round().long()
+        self.cases[: len(kept)], self.outcomes[: len(kept)] = cases[kept], torch.where(kept < len(walls), 1, -1)
         self.bounds.copy_(torch.stack([*_measures(walls, inlets).aminmax(dim=0)]))
         self.shapes.copy_(farthest_first(walls, KEPT_SHAPES, _apart))
         apart = _apart(self.shapes[:, None], self.shapes)
@@ -60,7 +91,24 @@ class TrainingRange(nn.Module):
             found.append(f"The shape is {gap:.1%} of the chord from the nearest that was trained on.")
         if (gap := self._rear_misfit(wall)) > self._usual_rear_misfit:
             found.append(f"The rear of the shape, which sets its lift, is {gap:.1%} of the chord off any trained form.")
-        return found
+        return found + self._unlike_its_neighbours(_measures(wall, inlet), is_inside=not found)
+
+    def _unlike_its_neighbours(self, case: Float[Tensor, " measure"], is_inside: bool) -> list[str]:
+        """Each measure may be within its range, and their combination still one that was never solved."""
+        unit = self.bounds.diff(dim=0).clamp(min=1e-6) / self.bounds.new_tensor(MEASURE_WEIGHTS)
+        cases, is_solved = self.cases[self.outcomes != 0] / unit, self.outcomes[self.outcomes != 0] > 0
+        if is_solved.sum() <= NEIGHBOURS:
+            return []
+        gaps = (cases - case / unit).norm(dim=1)
+        has_failed = ~is_solved[gaps.argsort()[:NEIGHBOURS]]
+        if has_failed[0] or has_failed.sum() >= FAILED_NEIGHBOURS:
+            return [
+                f"The solver did not converge for {has_failed.sum()} of the {NEIGHBOURS} most similar cases, which "
+                "were left out of training. The flow may separate here, and the model has not seen that."
+            ]
+        usual = torch.cdist(cases[is_solved], cases[is_solved]).kthvalue(2).values.max()
+        is_alone = is_inside and gaps[is_solved].min() > usual
+        return ["No training case is near this combination of speed, angle, thickness and camber."] if is_alone else []
 
     @cached_property
     def _forms(self) -> Float[Tensor, "form point"]:

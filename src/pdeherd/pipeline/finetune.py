@@ -78,7 +78,8 @@ class HeadRun(Run):
         settings, parts = self.settings, self._parts()
         model = storage.head_model(*parts, settings.train.precision)
         measuring.check(settings, [self.splits], [], model.most_examples, model.needs_examples)
-        return HeadTask(*parts, self.datasets, settings, self.world.device).train()
+        path = None if self.splits.is_generated else Path(self.splits.user_data.path).expanduser()
+        return HeadTask(*parts, self.datasets, settings, self.world.device, path).train()
 
     def model(self, weights: Weights, device: torch.device) -> storage.Model:
         head, attachment = self._parts()

@@ -8,20 +8,23 @@ import math
 from functools import lru_cache, reduce
 from typing import ClassVar, Self
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from pdeherd.config.settings import TokenizerShape
-from pdeherd.data.dataset import component_names
+from pdeherd.data.dataset import Dataset, component_names
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.nn.masks import filled
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.tokenizers.base import Frames, FrameTokens, GridTokenizer, Tokens
+from pdeherd.tokenizers.fitting import Fitting
 from pdeherd.tokenizers.tiling import from_patches, to_patches
 
 LONGEST_AXIS = 1 << 16
 SQUARE_PATCH, CUBIC_PATCH = 16, 8  # points along a cell of the standard grid; in 1D, one for each mode
+CHECKED_TRAJECTORIES = 64
 
 
 def _interpolation(known: int, wanted: int) -> Float[Tensor, "wanted known"]:
@@ -96,6 +99,22 @@ def to_standard(tokens: Tokens, kind: FrameTokens) -> Frames:
     return frames.reshape(*tokens.shape[:-2], kind.channels or 1, *frames.shape[2:])
 
 
+def _refuse_parameter_channels(dataset: Dataset) -> None:
+    """A backbone scales each channel of a prompt by its own mean and deviation, which leaves nothing of a constant."""
+    rows = np.unique(np.linspace(0, len(dataset) - 1, CHECKED_TRAJECTORIES).astype(int))
+    by_channel = (dataset[row].values.swapaxes(0, 1).reshape(len(dataset.fields), -1) for row in rows)
+    low, high = np.stack([(np.fmin.reduce(each, 1), np.fmax.reduce(each, 1)) for each in by_channel], 1)
+    rounding = 1e-5 * np.fmax.reduce(np.abs(high))
+    is_parameter = ~(high - low > rounding).any(0) & (np.fmax.reduce(high) - np.fmin.reduce(low) > rounding)
+    if is_parameter.any():
+        raise PdeherdError(
+            f"{dataset.fields[is_parameter.argmax()]} is constant within each trajectory of {dataset.name} and differs "
+            "between them, like a parameter. A foundation model removes each channel's mean, so it would never see "
+            "that value. Leave the field out and let examples of the same environment show the system, or pretrain "
+            "recipe=herd_1d or herd_2d, which read it."
+        )
+
+
 class ModalTokenizer(GridTokenizer):
     """Tokens keep the field's units. The first mode of each is the cell's mean. Masked points are filled smoothly."""
 
@@ -109,6 +128,11 @@ class ModalTokenizer(GridTokenizer):
         # Shards are keyed by a tokenizer's weights, and this is all that tells two of these apart.
         self.register_buffer("layout", torch.tensor([*shape.modal_cells, shape.code_size]))
         self._take(frame)
+
+    @classmethod
+    def untrained(cls, fitting: Fitting) -> Self:
+        _refuse_parameter_channels(fitting.datasets["train"])
+        return super().untrained(fitting)
 
     def _take(self, frame: FrameFormat) -> None:
         # Cells always wrap round. Whether there is a wall instead, the backbone learns from the prompt.

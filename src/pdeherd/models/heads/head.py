@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -43,6 +44,7 @@ class Material:
     dataset: Dataset
     points: int  # drawn from each trajectory in a step
     tokenize: Callable[[Shown], Shaped[Tensor, "time cell code"]]
+    path: Path | None = None  # of the files, for what they record beside the values
 
     def __post_init__(self) -> None:
         self.tokens = lru_cache(1 << 16)(self._tokens)

@@ -13,7 +13,7 @@ from pdeherd.aero.body_frame import Coordinates, body_fitted, coordinates, fitte
 from pdeherd.aero.case import total_coefficients, wall_count
 from pdeherd.aero.forces import Pair, Wall, coefficients, outward_normals, pressure_force, viscous_force
 from pdeherd.aero.shapes import from_outline
-from pdeherd.aero.training_range import WALL_POINTS, TrainingRange
+from pdeherd.aero.training_range import WALL_POINTS, TrainingRange, failed_cases
 from pdeherd.data.clouds import Cloud, Samples, draw_points
 from pdeherd.data.dataset import Trajectory
 from pdeherd.data.points import points_of
@@ -103,7 +103,7 @@ class Infinity(CodeMLP):
         by_cell = deviation[:-2].view(-1, code).mean(1).repeat_interleave(code)
         self.input_mean.copy_(inputs.mean(0))
         self.input_scale.copy_(torch.cat([by_cell, deviation[-2:] * deviation.new_tensor([0.25, 1])]))
-        self.range.cover(walls, inlets)
+        self.range.cover(walls, inlets, failed_cases(material.path) if material.path else inlets.new_zeros(0, 4))
 
     def _prepare(self, material: Material, row: int) -> tuple[Trajectory, Row]:
         case = material.dataset[row]

@@ -2,6 +2,7 @@
 
 import copy
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -30,6 +31,7 @@ class HeadTask(Task):
         datasets: dict[Split, Dataset],
         settings: Settings,
         device: torch.device,
+        path: Path | None = None,
     ) -> None:
         super().__init__()
         self.head, self.attachment, self.settings = head, attachment, settings
@@ -40,7 +42,7 @@ class HeadTask(Task):
         datasets = {split: dataset.cached() for split, dataset in datasets.items()}
         samples = Samples.of(datasets["train"], settings.seed)
         points = min(settings.train.points or samples.most_points, samples.most_points)
-        self.materials = {split: Material(dataset, points, tokenize) for split, dataset in datasets.items()}
+        self.materials = {split: Material(dataset, points, tokenize, path) for split, dataset in datasets.items()}
         head.start_from(self.materials["train"], samples)
         self.symmetries = Symmetries.of(settings.data, head.frame)
         self.queries = {split: self._queries(dataset) for split, dataset in datasets.items()}
