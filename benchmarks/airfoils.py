@@ -14,8 +14,8 @@ import pdeherd
 from pdeherd import aero
 from pdeherd.aero.case import INPUTS
 from pdeherd.data.clouds import Samples
+from pdeherd.data.observation import Observation
 from pdeherd.data.readers.vtk_files import read_vtk
-from pdeherd.data.shown import Shown
 from pdeherd.evaluation.airfoils import field_errors
 from pdeherd.nn.scaling import channel_statistics
 
@@ -75,7 +75,7 @@ def mlp(run: Path) -> None:
     train = splits["train"].cached()
     predict, scale = pointwise_mlp(train, seconds), channel_statistics(Samples.of(train, 0).values)[1][INPUTS:]
     for trajectory in splits["test"]:
-        values, points = Shown.of(trajectory).flat()
+        values, points = Observation.of(trajectory).flat()
         guess = predict(points, values[0, :INPUTS])[None]
         errors.append(field_errors(guess.numpy(), trajectory, scale.numpy()))
     for name, own in evaluation_of(run)["tables"]["normalised_mse"].items():

@@ -17,7 +17,7 @@ from pdeherd.config.registry import TOKENIZERS
 from pdeherd.data.clouds import Cloud
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.models.head_model import HeadModel
-from pdeherd.models.heads.head import Blueprint
+from pdeherd.models.heads.head import HeadConfig
 from pdeherd.models.heads.ipot import Ipot
 from pdeherd.nn.neural_field import ModulatedField
 from pdeherd.runtime.acceleration import default_device, keep_freed_memory, product_dtype, products_in
@@ -68,7 +68,7 @@ def encode_and_query(recipe: str, count: int) -> str:
         tokenizer = TOKENIZERS[settings.tokenizer.kind](FRAME, settings.tokenizer).to(DEVICE).eval()
         tokenizer.decode(tokenizer.encode(values, points), points).cpu()
     else:
-        model = HeadModel(Ipot(Blueprint(settings.head, FRAME, settings.tokenizer, 2), None).to(DEVICE), None)
+        model = HeadModel(Ipot(HeadConfig(settings.head, FRAME, settings.tokenizer, 2), None).to(DEVICE), None)
         model.forecast(values, points=points, samples=1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     return f"{recipe}, {count:,} points: {time.perf_counter() - began:.2f} s, {peak:.2f} GB resident at most"

@@ -30,8 +30,8 @@ from pdeherd.models.backbone.stock import llama_config
 from pdeherd.models.backbone.task import PretrainTask, Source, sequences_of
 from pdeherd.models.forecaster import Forecaster, Sampling
 from pdeherd.models.head_model import HeadModel
-from pdeherd.models.heads.attachment import Attachment
-from pdeherd.models.heads.head import Blueprint
+from pdeherd.models.heads.context_encoder import ContextEncoder
+from pdeherd.models.heads.head import HeadConfig
 from pdeherd.models.heads.unet import UNet
 from pdeherd.runtime.acceleration import default_device, keep_freed_memory, product_dtype
 from pdeherd.runtime.files import write_text
@@ -201,9 +201,9 @@ def generate(dims: str) -> list[dict[str, Any]]:
 def unet_forecasts(dims: str, frames: np.ndarray) -> dict[str, float]:
     """Zebra of the published size reads the example, and the recipe's UNet makes the nine frames."""
     reader, own = untrained(zebra(dims)), compose({"recipe": "zebra_unet"})
-    unet = UNet(Blueprint(own.head, reader.frame, own.tokenizer, WINDOW, reader.backbone.settings.width), None)
+    unet = UNet(HeadConfig(own.head, reader.frame, own.tokenizer, WINDOW, reader.backbone.settings.width), None)
     model, whole = (
-        HeadModel(unet.to(DEVICE), Attachment(reader.backbone, reader.tokenizer, 1, read or WINDOW).to(DEVICE))
+        HeadModel(unet.to(DEVICE), ContextEncoder(reader.backbone, reader.tokenizer, 1, read or WINDOW).to(DEVICE))
         for read in (own.finetune.example_frames, None)
     )
     embedding = model.embed(frames)

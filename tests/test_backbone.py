@@ -11,6 +11,7 @@ from torch.distributions import Categorical, Independent, MixtureSameFamily, Nor
 from transformers import LlamaForCausalLM
 
 from pdeherd.models.backbone.attention import Blocked, Causal, Flash, Flex, Masked, has_flash_attention
+from pdeherd.models.backbone.context import Context
 from pdeherd.models.backbone.layout import BOS, BOT, EOS, EOT, MARKERS, PAD, lay_out, row_length
 from pdeherd.models.backbone.mixture import BLUR
 from pdeherd.models.backbone.next_token import pick
@@ -130,12 +131,13 @@ def test_the_energy_score_teaches_the_true_spread():
     for step in range(250):
         optimizer.param_groups[0]["lr"] = 0.01 * (1 - step / 250)
         tokens = 5 + (0.3 * torch.randn(64, 1, 3, 1, 1)).cumsum(2).expand(-1, -1, -1, 4, 3)
-        noise = torch.randn(64, *backbone.noise_shape(1, 3))
+        noise = torch.randn(64, *backbone.noise_shape(1, 3, backbone.tokens))
         optimizer.zero_grad()
         backbone.loss(tokens, torch.ones(64, 1, dtype=torch.bool), noise, row)["loss"].backward()
         optimizer.step()
     hidden = backbone.read(tokens, row)[:, row.layout.content[4:8]].repeat(32, 1, 1)
-    drawn = backbone.draw(hidden, torch.zeros(2048, 4, 3), torch.randn(2048, backbone.noise_per_unit), torch.ones(1))
+    noise = torch.randn(2048, backbone.noise_per_unit(backbone.tokens))
+    drawn = backbone.draw(hidden, torch.zeros(2048, 4, 3), noise, torch.ones(1), Context(backbone.tokens))
     assert drawn.std().item() == pytest.approx(0.3, rel=0.15)
     assert np.corrcoef(drawn[:, 0, 0].detach(), drawn[:, 3, 2].detach())[0, 1] > 0.9
 
@@ -144,7 +146,7 @@ def test_the_energy_score_teaches_the_true_spread():
 def test_empty_slots_do_not_count(objective):
     backbone = random_backbone(objective)
     tokens, present = random_tokens(backbone, 2, 3, 3), torch.tensor([[True, False, True]] * 2)
-    other, noise = tokens.clone(), torch.randn(2, *backbone.noise_shape(3, 3))
+    other, noise = tokens.clone(), torch.randn(2, *backbone.noise_shape(3, 3, backbone.tokens))
     other[:, 1] = random_tokens(backbone, 2, 3)
     first, second = (backbone.loss(each, present, noise, plain_row(backbone)) for each in (tokens, other))
     name = "code_loss" if objective == "next_token" else "loss"
@@ -171,7 +173,7 @@ def test_far_positions_stay_distinct():
 def test_fast_paths_equal_the_plain_one(fast):
     backbone = random_backbone("next_frame")
     tokens, row = random_tokens(backbone, 2, 3, 3), plain_row(backbone)
-    batch = tokens, torch.ones(2, 3, dtype=torch.bool), torch.randn(2, *backbone.noise_shape(3, 3))
+    batch = tokens, torch.ones(2, 3, dtype=torch.bool), torch.randn(2, *backbone.noise_shape(3, 3, backbone.tokens))
 
     def gradient(row):
         backbone.zero_grad()

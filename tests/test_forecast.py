@@ -10,6 +10,7 @@ from helpers import random_backbone, random_tokens, refusal
 from transformers import AutoModelForCausalLM
 
 import pdeherd
+from pdeherd.models.backbone.context import Context
 from pdeherd.models.backbone.decoder import Decoder
 from pdeherd.models.backbone.layout import BOS, BOT
 from pdeherd.models.backbone.objectives import OBJECTIVES
@@ -30,7 +31,9 @@ def decoded_without_cache(backbone, examples, history, noise, temperature):
     positions = row.layout.content.view(len(examples) + 1, frames * lag, -1)[-1]
     for drawn, index in enumerate(range(len(history) * lag, frames * lag)):
         hidden = backbone.read(torch.cat([examples, query[None]])[None], row)[:, positions[index] - positions.shape[1]]
-        units[index] = backbone.draw(hidden, backbone.to_units(query)[None, index], noise[None, drawn], temperature)[0]
+        units[index] = backbone.draw(
+            hidden, backbone.to_units(query)[None, index], noise[None, drawn], temperature, Context(backbone.tokens)
+        )[0]
     return query[len(history) :]
 
 

@@ -41,10 +41,12 @@ def test_each_dataset_gets_its_share_of_the_steps_and_counts_its_own_turns(share
 @pytest.mark.parametrize("grid", [(50,), (256,), (777,), (33, 90), (9, 20, 12)])
 def test_modal_tokens_restore_smooth_fields_and_do_not_depend_on_the_grid(grid):
     frames, finer = (torch.tensor(waves(*each, channels=2, frames=1)) for each in (grid, [2 * n for n in grid]))
-    tokenizer = MODAL.on(tuple(frames.shape[1:]), "")
+    tokenizer = MODAL.with_shape(tuple(frames.shape[1:]), "")
     tokens = tokenizer.encode(frames)
     assert error(tokenizer.decode(tokens), frames) < (2e-5 if len(grid) == 1 else 0.03)
-    assert error(MODAL.on(tuple(finer.shape[1:]), "").encode(finer), tokens) < (1e-4 if len(grid) == 1 else 0.06)
+    assert error(MODAL.with_shape(tuple(finer.shape[1:]), "").encode(finer), tokens) < (
+        1e-4 if len(grid) == 1 else 0.06
+    )
     assert tokens.square().mean().item() == pytest.approx(0.5, rel=0.02)
 
 
@@ -75,8 +77,9 @@ def test_a_linear_law_is_read_from_the_examples_whatever_the_weights(trained):
     frames = np.fft.irfft(starts * np.exp((0.3j * modes - 2e-3 * modes**2) * np.arange(10)[:, None, None]))
     assert error(model.forecast(frames[0, :1], frames[1:2]).mean, frames[0, 1:]) < 1e-3
     forced = frames + np.sin(np.arange(64) * np.pi / 16) * np.arange(10)[:, None, None] / 20
-    reader = model.backbone.on(kind := model.tokenizer.on((1, 64), "").tokens)
-    assert reader.after(from_standard(torch.tensor(forced[None, :1]).float(), kind), 10).precedent.trust.max() < 0.01
+    kind = model.tokenizer.with_shape((1, 64), "").tokens
+    examples = from_standard(torch.tensor(forced[None, :1]).float(), kind)
+    assert model.backbone.condition_on(examples, kind, 10).modes.trust.max() < 0.01
 
 
 @pytest.mark.parametrize(("laws", "cells"), [(False, (4,)), (True, (4,)), (True, (2, 2))])
@@ -88,9 +91,9 @@ def test_training_reads_what_decoding_does_and_nothing_of_later_frames_or_other_
     tokens[:, 1:3] = tokens[:, 1:3, :1] * 0.9 ** torch.arange(4)[:, None, None]  # a linear law, to be trusted
 
     def central(tokens):
-        reader = backbone.within(tokens, row)
-        hidden = reader.read(tokens, row)[:, row.layout.content].view(1, 4, 4, 8, -1)
-        return reader._central(hidden, tokens)[0, 3]
+        context = backbone.fit_context(tokens, kind, row)
+        hidden = backbone.read(tokens, row)[:, row.layout.content].view(1, 4, 4, 8, -1)
+        return backbone._central(hidden, tokens, context)[0, 3]
 
     other = tokens.clone()
     other[:, 0], other[:, 3, 2:] = 5, 7

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pdeherd as library
-from pdeherd.models.backbone.laws import RING_FORMS, WALL_FORMS, Laws, mirrored, unmirrored
+from pdeherd.models.backbone.local_regressions import PERIODIC_FORMS, WALL_FORMS, LocalRegressions, mirrored, unmirrored
 
 X, T = np.arange(256) / 256, np.arange(10)[:, None]
 
@@ -17,9 +17,9 @@ def rollouts(examples, start, steps, walls=False):
     """[law, step, x]: each law goes on from its own frames."""
     ring, line = (mirrored, unmirrored) if walls else (lambda lines: lines,) * 2
     lines, pool = torch.tensor(np.array(examples)).float()[None, :, :, None], torch.ones(1, len(examples), dtype=bool)
-    laws = Laws.of(ring(lines), pool, steps, WALL_FORMS if walls else RING_FORMS)
+    laws = LocalRegressions.of(ring(lines), pool, steps, WALL_FORMS if walls else PERIODIC_FORMS)
     results = []
-    for law in range(2 * len(WALL_FORMS) if walls else len(RING_FORMS)):
+    for law in range(2 * len(WALL_FORMS) if walls else len(PERIODIC_FORMS)):
         frames = [torch.tensor(start).float().view(1, 1, 1, 1, -1)]
         for step in range(steps):
             frames.append(frames[-1] + line(laws.changes(ring(frames[-1]), torch.tensor([step])))[..., law, :])

@@ -13,11 +13,11 @@ from pdeherd.config.parts import ContinuousSettings, DiscreteSettings, ModalSett
 from pdeherd.config.settings import ModelSettings
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
-from pdeherd.data.shown import Shown
+from pdeherd.data.observation import Observation
 from pdeherd.data.symmetry import Symmetries
 from pdeherd.models.backbone.continuation import Continuation
 from pdeherd.models.backbone.objectives import new_backbone
-from pdeherd.models.heads.head import Blueprint, Request
+from pdeherd.models.heads.head import HeadConfig, Request
 from pdeherd.models.heads.unet import UNet
 from pdeherd.nn.masks import filled
 from pdeherd.tokenizers.base import FrameTokens
@@ -114,7 +114,7 @@ def test_the_error_of_a_frame_is_the_mean_over_its_known_points():
     tokens[..., :2, :2] = 1
     tokens[:, :, 1, 1:, :2] = torch.tensor([-1.0, 50, 50])[:, None]
     present, row = torch.ones(1, 1, dtype=torch.bool), backbone.row(((2,),), 0, 1, torch.float32)
-    metrics = backbone.loss(tokens, present, torch.randn(1, *backbone.noise_shape(1, 2)), row)
+    metrics = backbone.loss(tokens, present, torch.randn(1, *backbone.noise_shape(1, 2, kind)), row)
     assert metrics["step_error"].item() == pytest.approx((0.5 * 2**2 / 1.5) ** 0.5)
 
 
@@ -145,14 +145,14 @@ def test_only_the_periodic_axis_wraps_even_if_no_patch_divides_it():
 
 def test_a_unet_scores_known_points_and_forecasts_finite_values():
     frame = FrameFormat(("u",), (16, 32), (False, True), masked=True)
-    unet = UNet(Blueprint(NetworkSettings(kind="unet", width=8, depth=2), frame, NoTokenizer(), 2), None)
+    unet = UNet(HeadConfig(NetworkSettings(kind="unet", width=8, depth=2), frame, NoTokenizer(), 2), None)
     frames, condition = waves(2), torch.ones(1, 1)
     expected = np.sqrt(np.nanmean((frames[1] - frames[0]) ** 2) / np.nanmean(frames**2))
     assert unet.loss({"frames": frames[None]}, condition)["loss"].item() == pytest.approx(expected, rel=1e-4)
     randomised(unet, 0.05).loss({"frames": frames[None]}, condition)["loss"].backward()
     assert all(weight.grad.isfinite().all() for weight in unet.parameters())
     masked, zero = (
-        unet.paths(Request(Shown(history), torch.zeros(0, 2), 4, condition, [0.0], torch.Generator()))
+        unet.paths(Request(Observation(history), torch.zeros(0, 2), 4, condition, [0.0], torch.Generator()))
         for history in (frames, frames.nan_to_num())
     )
     assert masked.isfinite().all()

@@ -11,7 +11,7 @@ from pdeherd.config.registry import TOKENIZERS
 from pdeherd.data import clouds
 from pdeherd.data.clouds import Cloud
 from pdeherd.data.frame_format import FrameFormat
-from pdeherd.models.heads.head import Blueprint
+from pdeherd.models.heads.head import HeadConfig
 from pdeherd.models.heads.ipot import Ipot
 from pdeherd.nn import attention, neural_field
 from pdeherd.nn.neural_field import ModulatedField, _QuickWaves
@@ -23,12 +23,12 @@ def solver(kind):
     """A network, and its function from a cloud and queries to values."""
     torch.manual_seed(0)
     if kind == "ipot":
-        head = randomised(Ipot(Blueprint(IpotSettings(width=16, latents=5), FRAME, IpotEncoder(), 2), None))
+        head = randomised(Ipot(HeadConfig(IpotSettings(width=16, latents=5), FRAME, IpotEncoder(), 2), None))
         return head, lambda cloud, queries: next(head._rollout(cloud, queries, 1, None))
     own = {"field": {"frequency": 3}} if kind == "coral" else {}
     shape = TOKENIZERS.settings(kind)(cells=3, code_size=4, width=16, depth=2, **own)
     tokenizer = randomised(TOKENIZERS[kind](FRAME, shape), 0.1)
-    return tokenizer, lambda cloud, queries: tokenizer.sought(tokenizer.analyse(cloud), queries)
+    return tokenizer, lambda cloud, queries: tokenizer.targets(tokenizer.analyse(cloud), queries)
 
 
 SOLVERS = {kind: solver(kind) for kind in ("coral", "aroma", "ipot")}

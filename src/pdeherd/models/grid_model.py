@@ -37,7 +37,7 @@ class GridModel(BackboneModel):
     def paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
         first = prompts[0]
         known, *shape = first.history.values.shape
-        tokenizer = self.tokenizer.on(tuple(shape), "history")
+        tokenizer = self.tokenizer.with_shape(tuple(shape), "history")
         length = min([known + steps + self.window, *(len(example.values) for example in first.examples)])
         history = torch.stack([prompt.history.values[-self.window :] for prompt in prompts])
         examples = [example.values[:length] for prompt in prompts for example in prompt.examples]
@@ -50,6 +50,6 @@ class GridModel(BackboneModel):
 
     def unresolved(self, prompt: Prompt) -> Float[Tensor, " channel"]:
         frame = prompt.history.values[-1:]
-        tokenizer = self.tokenizer.on(tuple(frame.shape[1:]), "history")
+        tokenizer = self.tokenizer.with_shape(tuple(frame.shape[1:]), "history")
         miss = tokenizer.decode(tokenizer.encode(frame)).cpu() - frame
         return miss[0].flatten(1).double().square().nanmean(1).sqrt().nan_to_num().float()

@@ -11,11 +11,11 @@ from jaxtyping import Float
 from torch import nn
 
 from pdeherd.data.dataset import Trajectory
-from pdeherd.data.shown import Shown
+from pdeherd.data.observation import Observation
 from pdeherd.models.backbone_model import describe_backbone
 from pdeherd.models.bounds import Paths
 from pdeherd.models.forecast import Forecast
-from pdeherd.models.heads.attachment import Attachment, example_tokens
+from pdeherd.models.heads.context_encoder import ContextEncoder, example_tokens
 from pdeherd.models.heads.head import Condition, Head, Request
 from pdeherd.models.inputs import as_numbers
 from pdeherd.models.model import Model
@@ -30,22 +30,22 @@ if TYPE_CHECKING:
 
 
 class HeadModel(Model):
-    def __init__(self, head: Head, attachment: Attachment | None, precision: Precision = "auto") -> None:
+    def __init__(self, head: Head, attachment: ContextEncoder | None, precision: Precision = "auto") -> None:
         self.head, self.attachment = head, attachment
         self.network = nn.ModuleDict({"head": head} | ({"attachment": attachment} if attachment else {})).eval()
-        self.frame, self.window, self.is_stochastic = head.frame, head.blueprint.window, head.is_stochastic
+        self.frame, self.window, self.is_stochastic = head.frame, head.config.window, head.is_stochastic
         self.most_examples, self.needs_examples = (attachment.examples, True) if attachment else (0, False)
         self.fewest_example_frames = attachment.frames if attachment else 2
         self.device = next(head.parameters()).device
         self.dtype = product_dtype(precision, self.device)
 
     def describe(self, folder: Path) -> dict[str, Any]:
-        blueprint, attachment = self.head.blueprint, self.attachment
+        config, attachment = self.head.config, self.attachment
         return {
-            "head": blueprint.settings.model_dump(),
-            "frame": asdict(blueprint.frame),
-            "shape": blueprint.shape.model_dump(),
-            "tokenizer": self.head.tokenizer.describe() if blueprint.settings.has_tokenizer else None,
+            "head": config.settings.model_dump(),
+            "frame": asdict(config.frame),
+            "shape": config.shape.model_dump(),
+            "tokenizer": self.head.tokenizer.describe() if config.settings.has_tokenizer else None,
             "attachment": attachment
             and describe_backbone(attachment.backbone)
             | {"tokenizer": attachment.tokenizer.describe(), "frames": attachment.frames},
@@ -64,12 +64,12 @@ class HeadModel(Model):
             raise PdeherdError("This head was trained without backbone=, and reads no examples.")
         return self.condition(self.read_examples(examples, points), None)[0].cpu().numpy()
 
-    def read_examples(self, examples: Any, points: Any = None) -> list[Shown]:
+    def read_examples(self, examples: Any, points: Any = None) -> list[Observation]:
         read = self.intake().examples(examples, points)
         return [observed(example, self.frame.units, bool(self.frame.axes)) for example in read]
 
     @torch.no_grad()
-    def condition(self, examples: list[Shown], embedding: Any) -> Condition:
+    def condition(self, examples: list[Observation], embedding: Any) -> Condition:
         if len(examples) > self.most_examples:
             raise PdeherdError(
                 f"{len(examples)} examples were given, but this model reads {self.most_examples}. "
@@ -80,7 +80,7 @@ class HeadModel(Model):
         if bool(examples) == (embedding is not None):
             raise PdeherdError("This model needs to be shown the system. Give either examples or their embedding.")
         if embedding is not None:
-            if (given := as_numbers(embedding, "embedding")).shape != (width := self.head.blueprint.condition,):
+            if (given := as_numbers(embedding, "embedding")).shape != (width := self.head.config.condition,):
                 raise PdeherdError(f"embedding has shape {list(given.shape)}, but this model's have [{width}].")
             return torch.tensor(given[None], dtype=torch.float32, device=self.device)
         frames = self.attachment.frames

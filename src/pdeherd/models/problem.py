@@ -9,8 +9,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pdeherd.data.dataset import Points, Trajectory
+from pdeherd.data.observation import Observation
 from pdeherd.data.points import points_of
-from pdeherd.data.shown import Shown
 from pdeherd.data.units import Units
 
 
@@ -33,8 +33,8 @@ class Problem:
 class Prompt:
     """A problem as a network takes it: in float32, in the model's units, and with no masked points in a cloud."""
 
-    history: Shown
-    examples: list[Shown]
+    history: Observation
+    examples: list[Observation]
     seed: int
     queries: Float[Tensor, "point axis"]
     embedding: Any = None
@@ -50,10 +50,10 @@ class Prompt:
         return tuple(each.values.shape for each in (self.history, *self.examples))
 
 
-def observed(trajectory: Trajectory, units: Units, takes_points: bool) -> Shown:
+def observed(trajectory: Trajectory, units: Units, takes_points: bool) -> Observation:
     values = units.remove(trajectory.values)
     if takes_points and np.isnan(values).any():
         values = values.reshape(*values.shape[:2], -1)
         is_known = ~np.isnan(values).any((0, 1))
         trajectory, values = replace(trajectory, points=points_of(trajectory)[is_known]), values[..., is_known]
-    return Shown.of(replace(trajectory, values=values))
+    return Observation.of(replace(trajectory, values=values))

@@ -19,8 +19,8 @@ from pdeherd.models.backbone.objectives import new_backbone
 from pdeherd.models.error_bars import Calibration
 from pdeherd.models.grid_model import GridModel
 from pdeherd.models.head_model import HeadModel
-from pdeherd.models.heads.attachment import Attachment
-from pdeherd.models.heads.head import Blueprint, Head
+from pdeherd.models.heads.context_encoder import ContextEncoder
+from pdeherd.models.heads.head import Head, HeadConfig
 from pdeherd.models.model import Model
 from pdeherd.models.point_model import PointModel
 from pdeherd.runtime.acceleration import checked_device
@@ -40,7 +40,7 @@ def backbone_model(tokenizer: Tokenizer, continuation: Continuation, axes: Seque
     return PointModel(tokenizer, continuation)
 
 
-def head_model(head: Head, attachment: Attachment | None, precision: Precision) -> HeadModel:
+def head_model(head: Head, attachment: ContextEncoder | None, precision: Precision) -> HeadModel:
     return resolve_name(head.model_class)(head, attachment, precision)
 
 
@@ -48,16 +48,16 @@ def _described_backbone(description: Description, tokenizer: Tokenizer, only_dec
     return new_backbone(ModelSettings(**description["model"]), tokenizer.tokens, description["context"], only_decodes)
 
 
-def _described_head(description: Description) -> tuple[Head, Attachment | None]:
+def _described_head(description: Description) -> tuple[Head, ContextEncoder | None]:
     attachment, (shape, settings) = None, stored_parts(description["shape"], description["head"])
     if attached := description["attachment"]:
         reader = described_tokenizer(attached["tokenizer"])
         backbone = _described_backbone(attached, reader)
-        attachment = Attachment(backbone, reader, description["most_examples"], attached["frames"])
+        attachment = ContextEncoder(backbone, reader, description["most_examples"], attached["frames"])
     frame = FrameFormat.from_json(description["frame"])
-    blueprint = Blueprint(settings, frame, shape, description["window"], backbone.settings.width if attached else 1)
+    config = HeadConfig(settings, frame, shape, description["window"], backbone.settings.width if attached else 1)
     tokenizer: Any = description["tokenizer"] and described_tokenizer(description["tokenizer"])
-    return HEADS[settings.kind](blueprint, tokenizer), attachment
+    return HEADS[settings.kind](config, tokenizer), attachment
 
 
 def save(model: Model, folder: Path, settings: Settings, inputs: str) -> None:

@@ -53,9 +53,9 @@ class Scaling(nn.Module):
         return Cloud(self.points(cloud.points), self.values(cloud.values), cloud.weights.to(self.mean))
 
     def restored(self, values: PointValues) -> PointValues:
-        """The last channels may come alone: those that a steady problem seeks."""
+        """The last channels may come alone: the targets of a steady problem."""
         return values * self.scale[-values.shape[-1] :] + self.mean[-values.shape[-1] :]
 
     def blanked(self, values: PointValues) -> PointValues:
-        """A steady case as it is posed, before it is solved."""
+        """A steady case's inputs, with zeros for its targets."""
         return values * (torch.arange(values.shape[-1], device=values.device) < self.inputs)

@@ -10,8 +10,8 @@ from pdeherd.evaluation import measuring
 from pdeherd.evaluation.report import Report
 from pdeherd.models import storage
 from pdeherd.models.backbone.lora import add_lora, merge_lora
-from pdeherd.models.heads.attachment import Attachment
-from pdeherd.models.heads.head import Blueprint, Head
+from pdeherd.models.heads.context_encoder import ContextEncoder
+from pdeherd.models.heads.head import Head, HeadConfig
 from pdeherd.models.heads.task import HeadTask
 from pdeherd.pipeline.pretrained import Pretrained
 from pdeherd.pipeline.run import Run
@@ -57,22 +57,22 @@ class HeadRun(Run):
             raise PdeherdError(f"{recipe} needs the whole mesh, so data.observed must be 1. train.points samples it.")
         Symmetries.of(self.settings.data, FrameFormat.of(train))  # refuses before a tokenizer is trained
 
-    def _attachment(self, pretrained: Pretrained) -> Attachment:
+    def _attachment(self, pretrained: Pretrained) -> ContextEncoder:
         finetune, description = self.settings.finetune, pretrained.description
         frames = min(finetune.example_frames or description["window"], self.shortest)
-        attachment = Attachment(*pretrained.load(), finetune.examples, frames)
+        attachment = ContextEncoder(*pretrained.load(), finetune.examples, frames)
         if finetune.lora_rank:
             add_lora(attachment.backbone, finetune.lora_rank)
         return attachment
 
-    def _parts(self) -> tuple[Head, Attachment | None]:
+    def _parts(self) -> tuple[Head, ContextEncoder | None]:
         settings = self.settings
         torch.manual_seed(settings.seed)
         attachment = self._attachment(self.pretrained) if self.pretrained else None
         frame, window = FrameFormat.of(self.datasets["train"]), min(settings.data.window, self.shortest)
         condition = attachment.backbone.settings.width if attachment else 1
-        blueprint = Blueprint(settings.head, frame, settings.tokenizer.shape, window, condition)
-        return self.kind(blueprint, self.tokenizer_folder and load_tokenizer(self.tokenizer_folder)), attachment
+        config = HeadConfig(settings.head, frame, settings.tokenizer.shape, window, condition)
+        return self.kind(config, self.tokenizer_folder and load_tokenizer(self.tokenizer_folder)), attachment
 
     def untrained(self) -> HeadTask:
         settings, parts = self.settings, self._parts()

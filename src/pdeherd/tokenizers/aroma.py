@@ -73,7 +73,7 @@ class AromaTokenizer(PointTokenizer):
             tokens = block(tokens)
         return self.decoder(tokens, points)
 
-    def sought(self, tokens: Codes, points: Coordinates) -> PointValues:
+    def targets(self, tokens: Codes, points: Coordinates) -> PointValues:
         return self._synthesise(self.codes_of(tokens), points)[..., self.frame.inputs :]
 
     def _errors(self, seen: Cloud, asked: Cloud, noise: Codes) -> tuple[Float[Tensor, " row"], Float[Tensor, ""]]:

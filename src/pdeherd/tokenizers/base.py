@@ -116,7 +116,7 @@ class Tokenizer(nn.Module, ABC):
         """Whether a backbone that is adapted to these data can keep this tokenizer."""
         return False
 
-    def on(self, shape: tuple[int, ...], source: str) -> Self:
+    def with_shape(self, shape: tuple[int, ...], source: str) -> Self:
         """The tokenizer for frames of this [channel, *space] shape, if it can take them."""
         self.frame.require(shape, source)
         return self

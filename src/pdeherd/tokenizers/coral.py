@@ -42,7 +42,7 @@ def _groups(frame: FrameFormat, shape: TokenizerShape) -> list[FieldGroup]:
     if not (is_one_sided and is_in_order) or any(axis >= frame.axes for group in groups for axis in group.axes or []):
         raise PdeherdError(
             f"tokenizer.field.groups must name the fields {', '.join(frame.fields)} in that order, with given and "
-            f"sought ones apart, and axes below {frame.axes}."
+            f"targets apart, and axes below {frame.axes}."
         )
     return groups
 
@@ -52,7 +52,7 @@ class CoralTokenizer(PointTokenizer):
         fields = [GroupField(group, frame, shape) for group in _groups(frame, shape)]
         super().__init__(frame, shape, len(fields) * shape.cells)
         self.fields, self.groups = nn.ModuleList(fields), fields
-        self.learns_posed_cases = False  # what is given has fields of its own
+        self.learns_inputs_alone = False  # what is given has fields of its own
         self.given_cells = shape.cells * sum(field.is_given for field in fields)
 
     def blocks(self) -> list[nn.Module]:
@@ -68,14 +68,14 @@ class CoralTokenizer(PointTokenizer):
     def analyse(self, cloud: Cloud) -> Codes:
         return self._codes(self.groups, cloud)
 
-    def posed(self, cloud: Cloud) -> Codes:
+    def input_tokens(self, cloud: Cloud) -> Codes:
         tokens = self.tokens_of(self._codes([field for field in self.groups if field.is_given], cloud))
         return nn.functional.pad(tokens, (0, 0, 0, self.tokens.cell_count - self.given_cells))
 
     def _by_field(self, codes: Codes) -> Iterator[tuple[GroupField, torch.Tensor]]:
         return zip(self.groups, codes.flatten(1).chunk(len(self.groups), 1), strict=True)
 
-    def sought(self, tokens: Codes, points: Coordinates) -> PointValues:
+    def targets(self, tokens: Codes, points: Coordinates) -> PointValues:
         pairs = self._by_field(self.codes_of(tokens))
         return torch.cat([field(code, field.own_points(points)) for field, code in pairs if not field.is_given], -1)
 

@@ -142,7 +142,7 @@ class ModalTokenizer(GridTokenizer):
             FrameTokens(cells, (True,) * len(cells), self.shape.code_size, None, len(frame.fields)),
         )
 
-    def on(self, shape: tuple[int, ...], source: str) -> Self:
+    def with_shape(self, shape: tuple[int, ...], source: str) -> Self:
         if not 2 <= len(shape) <= 4 or min(shape) < 1 or max(shape) > LONGEST_AXIS:
             raise PdeherdError(
                 f"{source} has frames of {list(shape)}, but they must be [channel, *space] with one to three axes "

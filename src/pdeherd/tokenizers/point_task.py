@@ -15,7 +15,7 @@ from pdeherd.training.task import Batch, Metrics, Split, Task
 if TYPE_CHECKING:
     from pdeherd.tokenizers.points import PointTokenizer
 
-COLUMNS = ("points", "values", "weights", "asked_points", "asked_values", "asked_weights", "noise", "is_posed")
+COLUMNS = ("points", "values", "weights", "asked_points", "asked_values", "asked_weights", "noise", "is_inputs_alone")
 
 
 class PointTokenizerTask(Task):
@@ -42,7 +42,7 @@ class PointTokenizerTask(Task):
         kept = max(1, round(self.count * (1 - self.settings.dropout)))
         seen, asked = (draw_points(trajectory, frame, count, rng) for count in (kept, self.count))
         noise = rng.standard_normal((tokens.cell_count, tokens.code), np.float32)
-        return *seen, *asked, noise, np.array(self.tokenizer.learns_posed_cases and rng.random() < 0.5)
+        return *seen, *asked, noise, np.array(self.tokenizer.learns_inputs_alone and rng.random() < 0.5)
 
     def batch(self, split: Split, step: int, rows: range) -> Batch:
         generators = (np.random.default_rng([self.seed, step, row]) for row in rows)
@@ -53,7 +53,7 @@ class PointTokenizerTask(Task):
 
         def cloud(prefix: str) -> Cloud:
             values = scaling.values(batch[f"{prefix}values"][:, 0])
-            values = torch.where(batch["is_posed"][:, None, None], scaling.blanked(values), values)
+            values = torch.where(batch["is_inputs_alone"][:, None, None], scaling.blanked(values), values)
             return Cloud(scaling.points(batch[f"{prefix}points"]), values, batch[f"{prefix}weights"])
 
         with products_in(product_dtype(self.settings.train.precision, device), device):

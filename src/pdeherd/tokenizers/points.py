@@ -40,7 +40,7 @@ class PointTokenizer(Tokenizer):
     def __init__(self, frame: FrameFormat, shape: TokenizerShape, cells: int) -> None:
         super().__init__(frame, shape)
         self.scaling = Scaling(frame)
-        self.learns_posed_cases = frame.inputs > 0
+        self.learns_inputs_alone = frame.inputs > 0
         self.tokens = FrameTokens((cells,), (False,), shape.code_size, None)
         self.register_buffer("code_mean", torch.zeros(cells, shape.code_size))
         self.register_buffer("code_scale", torch.ones_like(self.code_mean))
@@ -50,8 +50,8 @@ class PointTokenizer(Tokenizer):
         """The code of each row of points."""
 
     @abstractmethod
-    def sought(self, tokens: Codes, points: Coordinates) -> PointValues:
-        """The channels that are not given."""
+    def targets(self, tokens: Codes, points: Coordinates) -> PointValues:
+        """The channels that are not inputs, at these points."""
 
     @abstractmethod
     def loss(self, seen: Cloud, asked: Cloud, noise: Codes, settings: TokenizerSettings) -> Metrics:
@@ -69,8 +69,8 @@ class PointTokenizer(Tokenizer):
         self.normalise_codes(torch.cat([self.analyse(self.scaling.cloud(Cloud.of(*pair))) for pair in sample]))
         for values, points in _some_frames(fitting.datasets["validation"], REPORTED_TRAJECTORIES, fitting.seed):
             restored = self.decode(self.encode(values, points)[-len(values) :], points).cpu()
-            sought = values[:, self.frame.inputs :]
-            errors.append(relative_l2(restored, sought)[sought.flatten(1).any(1)])
+            targets = values[:, self.frame.inputs :]
+            errors.append(relative_l2(restored, targets)[targets.flatten(1).any(1)])
         self.report = {"relative_l2": torch.cat(errors).mean().nan_to_num().item()}
 
     def start_from(self, samples: Samples) -> None:
@@ -89,19 +89,19 @@ class PointTokenizer(Tokenizer):
     def codes_of(self, tokens: Codes) -> Codes:
         return tokens * self.code_scale + self.code_mean
 
-    def posed(self, cloud: Cloud) -> Codes:
-        """The tokens of a steady case before it is solved."""
+    def input_tokens(self, cloud: Cloud) -> Codes:
+        """The tokens of a steady case's inputs, with its targets blank."""
         blank = Cloud(cloud.points, self.scaling.blanked(cloud.values), cloud.weights)
         return self.tokens_of(self.analyse(blank))
 
     @torch.no_grad()
     def encode(self, values: Float[Tensor, "time channel point"], points: Float[Tensor, "point axis"]) -> Tokens:
-        """A steady case becomes two frames, as it is posed and as it is solved, so that all problems are steps."""
+        """A steady case becomes two frames, its inputs alone and its solution, so that all problems are steps."""
         cloud = self.scaling.cloud(Cloud.of(values, points))
         tokens = self.tokens_of(self.analyse(cloud))
-        return torch.cat([self.posed(cloud), tokens]) if self.frame.inputs else tokens
+        return torch.cat([self.input_tokens(cloud), tokens]) if self.frame.inputs else tokens
 
     @torch.no_grad()
     def decode(self, tokens: Tokens, points: Float[Tensor, "point axis"]) -> Float[Tensor, "*lead channel point"]:
-        values = self.sought(tokens.reshape(-1, *tokens.shape[-2:]), self.scaling.points(points[None]))
+        values = self.targets(tokens.reshape(-1, *tokens.shape[-2:]), self.scaling.points(points[None]))
         return self.scaling.restored(values).mT.unflatten(0, tokens.shape[:-2])

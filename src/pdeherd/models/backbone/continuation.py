@@ -64,9 +64,9 @@ class Continuation:
         Past the window, the model goes on from its latest frames, so memory does not grow with `steps`. Any number
         of cases and draws may be given: they run in batches that fit, which changes results only by rounding.
         """
-        backbone, draws = self.backbone.on(tokens), len(temperatures)
+        backbone, draws = self.backbone, len(temperatures)
         generators = [torch.Generator().manual_seed(int(seed)) for seed in seeds]
-        scale = backbone.scale_of(torch.cat([shown.flatten(1, 2), recent], 1))
+        scale = backbone.scale_of(torch.cat([shown.flatten(1, 2), recent], 1), tokens)
         shown, recent, done = scale.apply(shown), scale.apply(recent)[:, None], 0
         while done < steps:
             kept = known + done
@@ -75,7 +75,7 @@ class Continuation:
             count = min(steps - done, self.window - kept)
             # Examples keep pace with the query for as long as their frames last.
             start = max(0, min(known + done - kept, shown.shape[2] - self.window))
-            size = draws, count * backbone.units_per_frame, backbone.noise_per_unit
+            size = draws, count * backbone.units_per_frame, backbone.noise_per_unit(tokens)
             noise = torch.stack([torch.randn(size, generator=generator) for generator in generators])
             recent, examples = recent[:, :, recent.shape[2] - kept :], shown[:, :, start : start + self.window]
             new = self._continue(tokens, examples, recent, noise, torch.tensor(temperatures))

@@ -1,9 +1,9 @@
 """A frame per pass on modal tokens: one set of weights for any channels, and for one to three axes."""
 
-import copy
+# mypy: disable-error-code=override
 import math
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -11,15 +11,17 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from pdeherd.config.settings import ModelSettings
+from pdeherd.models.backbone.context import Context
 from pdeherd.models.backbone.continuous import CHANGE_SCALE
-from pdeherd.models.backbone.llama import Row, Trajectories, Unit, Units
-from pdeherd.models.backbone.next_frame import Frame, NextFrame
-from pdeherd.models.backbone.precedent import ALIGNED_FLAGS, ALIGNED_VECTORS, UNEXPLAINED, ByRow, Precedent
+from pdeherd.models.backbone.llama import PackedRow, Trajectories, Unit, Units
+from pdeherd.models.backbone.mode_regression import ALIGNED_FLAGS, ALIGNED_VECTORS, UNEXPLAINED, ModeRegression
+from pdeherd.models.backbone.next_frame import Frame, NextFrame, Patterns, deviation_of
 from pdeherd.models.backbone.prompt_scale import PromptScale
 from pdeherd.nn.losses import root_mean_square
 from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.training.task import Metrics
 
+IsEarlier = Bool[Tensor, "later earlier"]
 AXES, CHANNEL_WAVES = 3, 4
 UNAIDED_BEYOND = 0.85  # of a standard normal number: a fifth of the trajectories learn without the fitted law
 FLAGS = 3 * AXES + 2 * CHANNEL_WAVES
@@ -35,9 +37,13 @@ def _flags(tokens: FrameTokens, device: torch.device) -> Float[Tensor, "cell fla
     return 2 * torch.cat([by_axis, angles.sin(), 1 - angles.cos()], 1).to(device)
 
 
+@dataclass(frozen=True)
+class FoundationContext(Context):
+    modes: ModeRegression
+
+
 class Foundation(NextFrame):
     mode_gain: Float[Tensor, " code"]
-    precedent: Precedent
 
     def __init__(self, settings: ModelSettings, tokens: FrameTokens, context: int) -> None:
         super().__init__(settings, tokens, context)
@@ -46,77 +52,65 @@ class Foundation(NextFrame):
         # High modes are small, and the optimizer's noise would otherwise be as large in them as in the low ones.
         self.register_buffer("mode_gain", 2 / (1 + torch.arange(tokens.code) / 3))
 
-    def _with(self, **attributes: Any) -> Self:
-        other = copy.copy(self)
-        vars(other).update(attributes)
-        return other
+    def scale_of(self, prompt: Float[Tensor, "row frame cell code"], kind: FrameTokens) -> PromptScale:
+        return PromptScale.of(prompt, kind.channels or 1)
 
-    def on(self, tokens: FrameTokens) -> Self:
-        return self._with(tokens=tokens)
+    def _fit(self, examples: Trajectories, kind: FrameTokens, is_earlier: IsEarlier, frames: int) -> FoundationContext:
+        """What trajectories of `frames` frames get from the examples before each."""
+        return FoundationContext(kind, ModeRegression.of(examples, kind, is_earlier, frames))
 
-    def scale_of(self, prompt: Float[Tensor, "row frame cell code"]) -> PromptScale:
-        return PromptScale.of(prompt, self.tokens.channels or 1)
+    def fit_context(self, tokens: Trajectories, kind: FrameTokens, row: PackedRow | None = None) -> Context:
+        if row:
+            starts = row.layout.content.view(tokens.shape[1], -1)[:, 0]
+            is_earlier = (row.layout.first_visible[starts, None] <= starts) & (starts < starts[:, None])
+        else:
+            order = torch.arange(tokens.shape[1], device=tokens.device)
+            is_earlier = order < order[:, None]
+        examples = tokens if tokens.shape[2] > 1 else tokens.expand(-1, -1, 2, -1, -1)
+        return self.observe(*self.indexed_units(tokens), self._fit(examples, kind, is_earlier, tokens.shape[2]))
 
-    def _told(self, examples: Trajectories, is_earlier: Bool[Tensor, "later earlier"], frames: int) -> dict[str, ByRow]:
-        """What trajectories of `frames` frames get from the examples before each, as attributes."""
-        return {"precedent": Precedent.of(examples, self.tokens, is_earlier, frames)}
-
-    def after(self, examples: Trajectories, frames: int) -> Self:
+    def condition_on(self, examples: Trajectories, kind: FrameTokens, frames: int) -> FoundationContext:
         count = examples.shape[1]
         examples = examples if count else examples.new_zeros(len(examples), 1, 2, *examples.shape[3:])
         is_earlier = torch.arange(examples.shape[1], device=examples.device)[None] < count
-        told = self._told(examples, is_earlier, frames)
-        return self._with(**{name: record.map(lambda part: part[:, 0]) for name, record in told.items()})
+        return self._fit(examples, kind, is_earlier, frames).map(lambda part: part[:, 0])
 
-    def follow(self, other: Self, draws: int) -> None:
-        self.precedent.follow(other.precedent, draws)
-
-    def embed_trajectories(self, tokens: Trajectories) -> Float[Tensor, "row token width"]:
-        """Unless it was told of their sequences, they form one."""
-        if hasattr(self, "precedent"):
-            return super().embed_trajectories(tokens)
-        order = torch.arange(tokens.shape[1], device=tokens.device)
-        shown = tokens if tokens.shape[2] > 1 else tokens.expand(-1, -1, 2, -1, -1)
-        return self._with(**self._told(shown, order < order[:, None], tokens.shape[2])).embed_trajectories(tokens)
-
-    def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new cell width"]:
-        vectors, channels = self._vectors(units, index), self.tokens.channels or 1
-        lead, by_channel = vectors[0].shape[:-1], vectors[0].unflatten(-2, (channels, -1))
+    def embed(
+        self, units: Units, index: Int[Tensor, " new"], context: FoundationContext
+    ) -> Float[Tensor, "*lead new cell width"]:
+        kind = context.kind
+        (current, change, *beside), channels = self._vectors(units, index, kind), kind.channels or 1
+        lead, by_channel = current.shape[:-1], current.unflatten(-2, (channels, -1))
         other_channels = ((by_channel.sum(-3, keepdim=True) - by_channel) / max(1, channels - 1)).flatten(-3, -2)
-        flags = [
-            flag.expand(*lead, -1) for flag in (4.0 * (index == 0)[:, None, None], _flags(self.tokens, units.device))
-        ]
-        aligned, code = self.precedent.aligned.index_select(-3, index), self.tokens.code
-        earlier, *changes, marks = aligned.split([code] * ALIGNED_VECTORS + [ALIGNED_FLAGS], -1)
-        vectors[1] = self._paced(vectors[1])
-        inputs = torch.cat([*flags, earlier, *map(self._paced, changes), marks, other_channels, *vectors], -1)
+        flags = [flag.expand(*lead, -1) for flag in (4.0 * (index == 0)[:, None, None], _flags(kind, units.device))]
+        aligned = context.modes.aligned.index_select(-3, index)
+        earlier, *changes, marks = aligned.split([kind.code] * ALIGNED_VECTORS + [ALIGNED_FLAGS], -1)
+        change, *changes = (self._paced(each, context) for each in (change, *changes))
+        inputs = torch.cat([*flags, earlier, *changes, marks, other_channels, current, change, *beside], -1)
         return F.linear(inputs, self.lift.weight[:, : inputs.shape[-1]], self.lift.bias)
 
-    def _paced(self, changes: Frame) -> Frame:
+    def _paced(self, changes: Frame, context: FoundationContext) -> Frame:
         return changes
 
-    def noise_shape(self, trajectories: int, window: int) -> tuple[int, ...]:
-        return trajectories, window, self.noise_per_unit
+    def noise_shape(self, trajectories: int, window: int, kind: FrameTokens) -> tuple[int, ...]:
+        return trajectories, window, self.noise_per_unit(kind)
 
-    def within(self, tokens: Trajectories, row: Row) -> Self:
-        """The same weights, for packed rows in which each trajectory follows the earlier ones of its sequence."""
-        starts = row.layout.content.view(tokens.shape[1], -1)[:, 0]
-        is_earlier = (row.layout.first_visible[starts, None] <= starts) & (starts < starts[:, None])
-        return self._with(**self._told(tokens, is_earlier, tokens.shape[2]))
-
-    def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
-        reader = self.within(tokens, row)
+    def loss(
+        self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: PackedRow
+    ) -> Metrics:
+        context = self.fit_context(tokens, row.kind, row)
+        assert isinstance(context, FoundationContext)
         # Noisy data fit no law exactly, so the network must stay able to do without one.
-        reader.precedent = reader.precedent.with_law_only_for(noise[:, :, 0, 0] < UNAIDED_BEYOND)
-        return NextFrame.loss(reader, tokens, present, noise[:, :, 1:], row)
+        modes = context.modes.with_law_only_for(noise[:, :, 0, 0] < UNAIDED_BEYOND)
+        return self._scores(tokens, present, noise[:, :, 1:], row, replace(context, modes=modes))
 
-    def _change(self, hidden: Float[Tensor, "*lead cell width"]) -> Frame:
+    def _change(self, hidden: Float[Tensor, "*lead cell width"], context: FoundationContext) -> Frame:
         return CHANGE_SCALE * self.mode_gain * self.head(hidden)
 
-    def _central(self, hidden: Float[Tensor, "*lead cell width"], current: Frame) -> Frame:
-        return self.precedent.step(current, self._change(hidden), self.tokens)
+    def _central(self, hidden: Float[Tensor, "*lead cell width"], current: Frame, context: FoundationContext) -> Frame:
+        return context.modes.step(current, self._change(hidden, context), context.kind)
 
-    def _patterns(self, hidden: Float[Tensor, "*lead cell width"]) -> Float[Tensor, "*lead cell pattern code"]:
+    def _patterns(self, hidden: Float[Tensor, "*lead cell width"], context: FoundationContext) -> Patterns:
         return self.mode_gain * self.spread(hidden)
 
     def draw(
@@ -125,11 +119,12 @@ class Foundation(NextFrame):
         frame_before: Unit,
         noise: Float[Tensor, "row noise"],
         temperature: Float[Tensor, "row 1 1"],
+        context: FoundationContext,
     ) -> Unit:
         """In the modes that follow the fitted law, a sample strays no further than that law can be wrong."""
-        change, deviation = self._change(hidden), self._deviation(hidden, noise)
+        change, deviation = self._change(hidden, context), deviation_of(self._patterns(hidden, context), noise)
         both = frame_before[:, None].expand(-1, 2, -1, -1), torch.stack([change, change + deviation], 1)
-        central, strayed = self.precedent.step(*both, self.tokens).unbind(1)
+        central, strayed = context.modes.step(*both, context.kind).unbind(1)
         held = deviation - (strayed - central)
         kept = (UNEXPLAINED**0.5 * root_mean_square(central, 1) / root_mean_square(held, 1)).clamp(max=1)
         return central + temperature * (deviation - (1 - kept[:, None, None]) * held)

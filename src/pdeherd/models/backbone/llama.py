@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from pdeherd.config.settings import ModelSettings
 from pdeherd.models.backbone.attention import Attention, best_attention
+from pdeherd.models.backbone.context import Context
 from pdeherd.models.backbone.layout import MARKERS, Layout, Sequences, lay_out
 from pdeherd.models.backbone.positions import Positions, axis_positions, stock_positions
 from pdeherd.models.backbone.prompt_scale import PromptScale
@@ -29,9 +30,10 @@ Unit = Shaped[Tensor, "row token code"]
 
 
 @dataclass(frozen=True)
-class Row:
+class PackedRow:
     """Everything static about a packed row."""
 
+    kind: FrameTokens
     layout: Layout
     positions: Positions
     attention: Attention
@@ -63,7 +65,11 @@ def _bare_weights(settings: ModelSettings, vocabulary: int) -> nn.Module:
 
 
 class Backbone(nn.Module, ABC):
-    """A subclass is an objective: how units enter the Llama, how they are scored, and how one is drawn."""
+    """A subclass is an objective: how units enter the Llama, how they are scored, and how one is drawn.
+
+    `tokens` describes the frames that it was built for. A foundation model takes other kinds too, so methods are told
+    the kind, alone or in a `Context`.
+    """
 
     whole_frames: ClassVar[bool] = False
     # Normalised queries and keys, and rotary positions by axis: better, but no longer a stock Llama.
@@ -88,37 +94,45 @@ class Backbone(nn.Module, ABC):
     def layers(self) -> list[Any]:
         return list(self.model.layers)
 
-    def on(self, tokens: FrameTokens) -> Self:
-        """The same weights, for frames of these tokens. Only a foundation model takes more than one kind."""
-        return self
-
-    def scale_of(self, prompt: Shaped[Tensor, "row frame cell code"]) -> PromptScale:
+    def scale_of(self, prompt: Shaped[Tensor, "row frame cell code"], kind: FrameTokens) -> PromptScale:
         """What brings a prompt to the size that the model reads."""
         return PromptScale()
 
-    def after(self, examples: Trajectories, frames: int) -> Self:
-        """The same weights, for one trajectory in each row that follows these examples."""
-        return self
+    def fit_context(self, tokens: Trajectories, kind: FrameTokens, row: PackedRow | None = None) -> Context:
+        """For whole trajectories, each after the earlier ones of its sequence. Without a row they are one sequence."""
+        return Context(kind)
 
-    def follow(self, other: Self, draws: int) -> None:
-        """Take over, in place, what `other` got from `after`, with each of its rows for `draws` rows."""
+    def condition_on(self, examples: Trajectories, kind: FrameTokens, frames: int) -> Context:
+        """For one trajectory of so many frames in each row, which follows these examples."""
+        return Context(kind)
+
+    def observe(self, units: Units, index: Int[Tensor, " new"], context: Context) -> Context:
+        """With what the input and the output at these units need of them. `fit_context` has observed its own."""
+        return context
 
     def compile_layers(self) -> None:
         """All layers share one compiled function, so the depth adds nothing to the start-up."""
         self.run_layer = compiled(_run_layer, self.device)
 
-    def lay_out(self, sequences: Sequences, length: int = 0) -> tuple[Layout, Positions]:
-        layout = lay_out(sequences, self.tokens.cell_count, self.tokens.per_cell, self.whole_frames, length)
+    def lay_out(self, sequences: Sequences, kind: FrameTokens, length: int = 0) -> tuple[Layout, Positions]:
+        layout = lay_out(sequences, kind.cell_count, kind.per_cell, self.whole_frames, length)
         head_size = self.settings.width // self.settings.heads
-        if self.is_stock:
-            positions = stock_positions(layout, head_size)
-        else:
-            positions = axis_positions(layout, self.tokens, head_size)
+        positions = stock_positions(layout, head_size) if self.is_stock else axis_positions(layout, kind, head_size)
         return layout.to(self.device), positions.map(lambda table: table.to(self.device))
 
-    def row(self, sequences: Sequences, length: int, rows: int, dtype: torch.dtype, compile: bool = False) -> Row:
-        layout, positions = self.lay_out(sequences, length)
-        return Row(layout, positions, best_attention(layout, rows, self.whole_frames, dtype, compile), dtype)
+    def row(
+        self,
+        sequences: Sequences,
+        length: int,
+        rows: int,
+        dtype: torch.dtype,
+        compile: bool = False,
+        kind: FrameTokens | None = None,
+    ) -> PackedRow:
+        layout, positions = self.lay_out(sequences, kind := kind or self.tokens, length)
+        return PackedRow(
+            kind, layout, positions, best_attention(layout, rows, self.whole_frames, dtype, compile), dtype
+        )
 
     def to_units(self, tokens: Shaped[Tensor, "*lead time cell code"]) -> Units:
         """A trajectory's units, after one frame of zeros that stands for the time before it."""
@@ -127,19 +141,23 @@ class Backbone(nn.Module, ABC):
             return padded
         return padded.reshape(*tokens.shape[:-3], -1, 1, self.tokens.code // self.tokens.per_cell)
 
-    def embed_trajectories(self, tokens: Trajectories) -> Float[Tensor, "row token width"]:
+    def indexed_units(self, tokens: Trajectories) -> tuple[Units, Int[Tensor, " new"]]:
         units = self.to_units(tokens)
-        return self.embed(units, torch.arange(units.shape[2] - self.units_per_frame, device=units.device)).flatten(1, 3)
+        return units, torch.arange(units.shape[2] - self.units_per_frame, device=units.device)
+
+    def embed_trajectories(self, tokens: Trajectories, context: Context) -> Float[Tensor, "row token width"]:
+        return self.embed(*self.indexed_units(tokens), context).flatten(1, 3)
 
     def with_markers(self, content: Float[Tensor, "row token width"], source: Int[Tensor, " position"]) -> Hidden:
         markers = self.model.embed_tokens.weight[self.first_marker :].expand(len(content), -1, -1)
         return torch.cat([markers, content], 1).index_select(1, source)
 
-    def read(self, tokens: Trajectories, row: Row) -> Hidden:
+    def read(self, tokens: Trajectories, row: PackedRow, context: Context | None = None) -> Hidden:
         """The last layer's output at every position of the rows."""
-        return self.run_layers(self.with_markers(self.embed_trajectories(tokens), row.layout.source), row)
+        content = self.embed_trajectories(tokens, context or self.fit_context(tokens, row.kind, row))
+        return self.run_layers(self.with_markers(content, row.layout.source), row)
 
-    def run_layers(self, hidden: Hidden, row: Row) -> Hidden:
+    def run_layers(self, hidden: Hidden, row: PackedRow) -> Hidden:
         run = self.run_layer if self.training else _run_layer
         if self.recomputes_activations and self.training:
             run = partial(checkpoint, run, use_reentrant=False, preserve_rng_state=False)
@@ -148,21 +166,24 @@ class Backbone(nn.Module, ABC):
                 hidden = run(layer, hidden, row.positions, row.attention)
         return hidden
 
-    def noise_shape(self, trajectories: int, window: int) -> tuple[int, ...]:
+    def noise_shape(self, trajectories: int, window: int, kind: FrameTokens) -> tuple[int, ...]:
         """The standard normal numbers that `loss` needs for one row."""
         return (0,)
 
     @abstractmethod
-    def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new token width"]:
+    def embed(
+        self, units: Units, index: Int[Tensor, " new"], context: Context
+    ) -> Float[Tensor, "*lead new token width"]:
         """Embed all but the first frame's worth of units. `index` counts them from their trajectory's start."""
 
     @abstractmethod
-    def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
+    def loss(
+        self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: PackedRow
+    ) -> Metrics:
         """Means over the rows, each row counting alike, so that dividing a batch changes nothing."""
 
-    @property
     @abstractmethod
-    def noise_per_unit(self) -> int: ...
+    def noise_per_unit(self, kind: FrameTokens) -> int: ...
 
     @abstractmethod
     def draw(
@@ -171,6 +192,7 @@ class Backbone(nn.Module, ABC):
         frame_before: Unit,
         noise: Float[Tensor, "row noise"],
         temperature: Float[Tensor, "row 1 1"],
+        context: Context,
     ) -> Unit:
         """The next unit, from the output at the last one. At temperature zero it is the central guess."""
 

@@ -7,8 +7,9 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from pdeherd.config.settings import ModelSettings
+from pdeherd.models.backbone.context import Context
 from pdeherd.models.backbone.continuous import CHANGE_SCALE, ContinuousBackbone, zeroed
-from pdeherd.models.backbone.llama import Row, Trajectories, Unit, Units, row_mean
+from pdeherd.models.backbone.llama import PackedRow, Trajectories, Unit, Units, row_mean
 from pdeherd.models.backbone.next_token import pick
 from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.training.task import Metrics
@@ -28,14 +29,13 @@ class Mixture(ContinuousBackbone):
         self.log_deviations = zeroed(nn.Linear(settings.width, settings.components * tokens.code))
         self.logits = zeroed(nn.Linear(settings.width, settings.components))
 
-    @property
-    def noise_per_unit(self) -> int:
+    def noise_per_unit(self, kind: FrameTokens) -> int:
         return 1 + self.tokens.code
 
-    def noise_shape(self, trajectories: int, window: int) -> tuple[int, ...]:
+    def noise_shape(self, trajectories: int, window: int, kind: FrameTokens) -> tuple[int, ...]:
         return trajectories, window, self.tokens.cell_count, self.tokens.code
 
-    def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new 1 width"]:
+    def embed(self, units: Units, index: Int[Tensor, " new"], context: Context) -> Float[Tensor, "*lead new 1 width"]:
         lag = self.units_per_frame
         next_cell_before = units[..., 1 : 1 + len(index), :, :]
         return self.lifted([units[..., lag:, :, :], self.change(units, index), next_cell_before], index)
@@ -48,7 +48,9 @@ class Mixture(ContinuousBackbone):
         deviations = BLUR + (self.log_deviations(normalised) - 1.5).clamp(max=3).exp().unflatten(-1, shape)
         return self.logits(normalised), means, deviations
 
-    def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
+    def loss(
+        self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: PackedRow
+    ) -> Metrics:
         fields, known = self.tokens.fields, self.tokens.known(tokens)[..., 0]
         tokens = self.tokens.with_mask_of(tokens, tokens + BLUR * noise)
         hidden = self.read(tokens, row).index_select(1, row.layout.content - 1).view(*tokens.shape[:-1], -1)
@@ -64,6 +66,7 @@ class Mixture(ContinuousBackbone):
         frame_before: Unit,
         noise: Float[Tensor, "row noise"],
         temperature: Float[Tensor, "row 1 1"],
+        context: Context,
     ) -> Unit:
         logits, means, deviations = self._mixture(hidden, frame_before)
         drawn = means + (temperature * noise[:, None, 1:])[:, None] * deviations

@@ -9,8 +9,9 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from pdeherd.config.settings import ModelSettings
+from pdeherd.models.backbone.context import Context
 from pdeherd.models.backbone.continuous import CHANGE_SCALE, ContinuousBackbone, zeroed
-from pdeherd.models.backbone.llama import Row, Trajectories, Unit, Units, row_mean
+from pdeherd.models.backbone.llama import PackedRow, Trajectories, Unit, Units, row_mean
 from pdeherd.nn.convolution import neighbours
 from pdeherd.nn.losses import root_mean_square
 from pdeherd.runtime.acceleration import products_in
@@ -42,7 +43,7 @@ class Spread(nn.Module):
         return (size * self.patterns(features)).unflatten(-1, (SHARED_NOISES + LOCAL_NOISES, -1))
 
 
-def _mixed(patterns: Patterns, noise: Float[Tensor, "*lead noise"]) -> Frame:
+def deviation_of(patterns: Patterns, noise: Float[Tensor, "*lead noise"]) -> Frame:
     shared = noise[..., None, :SHARED_NOISES].expand(*patterns.shape[:-2], -1)
     weights = torch.cat([shared, noise[..., SHARED_NOISES:].unflatten(-1, (-1, LOCAL_NOISES))], -1)
     return (weights[..., None] * patterns).sum(-2)
@@ -69,7 +70,7 @@ def _variance_misfit(miss: Frame, patterns: Patterns, weights: CellWeights) -> F
     return 10 * (softened * weights[..., 0]).mean(-1)
 
 
-def _step_weights(row: Row, trajectories: int, steps: int) -> Float[Tensor, "trajectory step"]:
+def _step_weights(row: PackedRow, trajectories: int, steps: int) -> Float[Tensor, "trajectory step"]:
     """A forecast inherits the error of its first step, which without an example is mostly a guess."""
     has_example = row.layout.trajectory[row.layout.content].view(trajectories, -1)[:, :1] > 0
     first, later = torch.where(has_example, 4.0, 0.1), torch.where(has_example, 1.0, 0.5)
@@ -85,56 +86,69 @@ class NextFrame(ContinuousBackbone):
         self.head = zeroed(nn.Linear(settings.width, tokens.code))
         self.spread = Spread(settings.width, tokens.code)
 
-    @property
-    def noise_per_unit(self) -> int:
-        return SHARED_NOISES + LOCAL_NOISES * self.tokens.cell_count
+    def noise_per_unit(self, kind: FrameTokens) -> int:
+        return SHARED_NOISES + LOCAL_NOISES * kind.cell_count
 
-    def noise_shape(self, trajectories: int, window: int) -> tuple[int, ...]:
-        return trajectories, window - 1, self.noise_per_unit
+    def noise_shape(self, trajectories: int, window: int, kind: FrameTokens) -> tuple[int, ...]:
+        return trajectories, window - 1, self.noise_per_unit(kind)
 
-    def _vectors(self, units: Units, index: Int[Tensor, " new"]) -> list[Frame]:
+    def _vectors(self, units: Units, index: Int[Tensor, " new"], kind: FrameTokens) -> list[Frame]:
         """A token also carries its neighbours, so that patches overlap and derivatives need no attention."""
-        current, dims = units[..., 1:, :, :], len(self.tokens.cells)
-        grid = current.unflatten(-2, (self.tokens.channels or 1, *self.tokens.cells))
-        axes = enumerate(self.tokens.periodic, -1 - dims)
+        current, dims = units[..., 1:, :, :], len(kind.cells)
+        grid = current.unflatten(-2, (kind.channels or 1, *kind.cells))
+        axes = enumerate(kind.periodic, -1 - dims)
         beside = [side.reshape(current.shape) for axis, closes in axes for side in neighbours(grid, axis, closes)]
         return [current, self.change(units, index), *beside]
 
-    def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new cell width"]:
-        return self.lifted(self._vectors(units, index), index)
+    def embed(
+        self, units: Units, index: Int[Tensor, " new"], context: Context
+    ) -> Float[Tensor, "*lead new cell width"]:
+        return self.lifted(self._vectors(units, index, context.kind), index)
 
-    def _central(self, hidden: Float[Tensor, "*lead cell width"], current: Frame) -> Frame:
+    def _central(self, hidden: Float[Tensor, "*lead cell width"], current: Frame, context: Context) -> Frame:
         return current + CHANGE_SCALE * self.head(hidden)
 
-    def _patterns(self, hidden: Float[Tensor, "*lead cell width"]) -> Patterns:
+    def _patterns(self, hidden: Float[Tensor, "*lead cell width"], context: Context) -> Patterns:
         return self.spread(hidden)
-
-    def _deviation(self, hidden: Float[Tensor, "row cell width"], noise: Float[Tensor, "row noise"]) -> Frame:
-        return _mixed(self._patterns(hidden), noise)
 
     def _size(self, tokens: Trajectories) -> Float[Tensor, "row trajectory 1"]:
         """What a trajectory's errors are relative to."""
         weighted = self.tokens.fields(tokens) * _cell_weights(self.tokens.known(tokens)).sqrt()
         return _distance(weighted).mean(-1, keepdim=True).clamp(min=0.05)
 
-    def _penalty(self, hidden: Float[Tensor, "*lead cell width"], change: Frame) -> Float[Tensor, "*lead"] | float:
+    def _penalty(
+        self, hidden: Float[Tensor, "*lead cell width"], change: Frame, context: Context
+    ) -> Float[Tensor, "*lead"] | float:
         """A further error to minimise, given the true change."""
         return 0.0
 
-    def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
-        hidden = self.read(tokens, row).index_select(1, row.layout.content).view(*tokens.shape[:-1], -1)[:, :, :-1]
+    def loss(
+        self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: PackedRow
+    ) -> Metrics:
+        return self._scores(tokens, present, noise, row, self.fit_context(tokens, row.kind, row))
+
+    def _scores(
+        self,
+        tokens: Trajectories,
+        present: Bool[Tensor, "row trajectory"],
+        noise: Tensor,
+        row: PackedRow,
+        context: Context,
+    ) -> Metrics:
+        hidden = self.read(tokens, row, context).index_select(1, row.layout.content)
+        hidden, context = hidden.view(*tokens.shape[:-1], -1)[:, :, :-1], context.at(slice(-1))
         fields, known = self.tokens.fields, self.tokens.known(tokens)
-        miss = fields(tokens[:, :, 1:] - self._central(hidden, tokens[:, :, :-1]))
+        miss = fields(tokens[:, :, 1:] - self._central(hidden, tokens[:, :, :-1], context))
         with products_in(row.dtype, hidden.device):
-            patterns = fields(self._patterns(hidden))
+            patterns = fields(self._patterns(hidden, context))
         size, by_cell = self._size(tokens), _cell_weights(known[:, :, 1:].minimum(known[:, :, :-1]))
         weights, gain = present[..., None] * _step_weights(row, *miss.shape[1:3]), by_cell.sqrt()
         error = _distance(gain * miss) / size
-        energy = _energy_score(gain * miss.detach(), gain * _mixed(patterns, noise)) / size
+        energy = _energy_score(gain * miss.detach(), gain * deviation_of(patterns, noise)) / size
         # Scaled to the error, so that the balance holds however far training has come.
         typical = (error.detach().mean(2) * present).sum(1) / present.sum(1)
         misfit = _variance_misfit(miss.detach(), patterns, by_cell) * typical[:, None, None]
-        penalty = self._penalty(hidden, tokens.diff(dim=2)) / size
+        penalty = self._penalty(hidden, tokens.diff(dim=2), context) / size
         return {
             "loss": row_mean(error + penalty + ENERGY_WEIGHT * energy + VARIANCE_WEIGHT * misfit, weights),
             "step_error": row_mean(error.detach(), weights),
@@ -146,6 +160,8 @@ class NextFrame(ContinuousBackbone):
         frame_before: Unit,
         noise: Float[Tensor, "row noise"],
         temperature: Float[Tensor, "row 1 1"],
+        context: Context,
     ) -> Unit:
-        drawn = self._central(hidden, frame_before) + temperature * self._deviation(hidden, noise)
+        deviation = deviation_of(self._patterns(hidden, context), noise)
+        drawn = self._central(hidden, frame_before, context) + temperature * deviation
         return self.tokens.with_mask_of(frame_before, drawn)

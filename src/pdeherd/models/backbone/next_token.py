@@ -8,8 +8,9 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from pdeherd.config.settings import ModelSettings
+from pdeherd.models.backbone.context import Context
 from pdeherd.models.backbone.layout import BOS, MARKERS, PAD
-from pdeherd.models.backbone.llama import Backbone, Row, Trajectories, Unit, Units, row_mean
+from pdeherd.models.backbone.llama import Backbone, PackedRow, Trajectories, Unit, Units, row_mean
 from pdeherd.runtime.acceleration import products_in
 from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.training.task import Metrics
@@ -70,10 +71,12 @@ class NextToken(Backbone):
         """The time before a trajectory is told by -1, which is no id."""
         return super().to_units(tokens + 1) - 1
 
-    def embed(self, units: Units, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new 1 width"]:
+    def embed(self, units: Units, index: Int[Tensor, " new"], context: Context) -> Float[Tensor, "*lead new 1 width"]:
         return F.embedding(units[..., self.units_per_frame :, :, 0], self._input_table())
 
-    def loss(self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: Row) -> Metrics:
+    def loss(
+        self, tokens: Trajectories, present: Bool[Tensor, "row trajectory"], noise: Tensor, row: PackedRow
+    ) -> Metrics:
         source, rows = row.layout.source[1:], len(tokens)
         markers = self.first_marker + torch.arange(MARKERS, device=tokens.device)
         targets = torch.cat([markers.expand(rows, -1), tokens.flatten(1)], 1)[:, source]
@@ -93,8 +96,7 @@ class NextToken(Backbone):
             logits = self._logits(hidden)
         return F.cross_entropy(logits.float().flatten(0, 1), targets.flatten(), reduction="none").view_as(targets)
 
-    @property
-    def noise_per_unit(self) -> int:
+    def noise_per_unit(self, kind: FrameTokens) -> int:
         return 1
 
     def draw(
@@ -103,6 +105,7 @@ class NextToken(Backbone):
         frame_before: Unit,
         noise: Float[Tensor, "row 1"],
         temperature: Float[Tensor, "row 1 1"],
+        context: Context,
     ) -> Unit:
         # Markers are not candidates, so none can land inside a frame.
         logits, masked_id = self._logits(hidden)[..., : self.first_marker], self.tokens.masked_id

@@ -2,7 +2,7 @@
 
 from pdeherd.config.settings import ModelSettings
 from pdeherd.models.backbone.foundation import Foundation
-from pdeherd.models.backbone.guided import Guided
+from pdeherd.models.backbone.gated import GatedFoundation
 from pdeherd.models.backbone.llama import Backbone
 from pdeherd.models.backbone.mixture import Mixture
 from pdeherd.models.backbone.next_frame import NextFrame
@@ -14,7 +14,9 @@ OBJECTIVES: dict[str, type[Backbone]] = {"next_token": NextToken, "next_frame": 
 
 def new_backbone(settings: ModelSettings, tokens: FrameTokens, context: int, only_decodes: bool = False) -> Backbone:
     """One that `only_decodes` has its Llama's weights and not the Llama, which is all that a `Decoder` needs."""
-    objective = (Guided if settings.laws else Foundation) if tokens.channels else OBJECTIVES[settings.objective]
+    objective = (
+        (GatedFoundation if settings.laws else Foundation) if tokens.channels else OBJECTIVES[settings.objective]
+    )
     if only_decodes:
         return objective(settings, tokens, context)
     from pdeherd.models.backbone.stock import new_llama

@@ -10,10 +10,12 @@ from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from pdeherd.models.backbone.context import Context
 from pdeherd.models.backbone.decoder import Cache, Decoder
 from pdeherd.models.backbone.layout import row_length
 from pdeherd.models.backbone.llama import Backbone, Hidden, Trajectories
 from pdeherd.runtime.acceleration import CudaGraph, can_compile, compiled
+from pdeherd.tokenizers.base import FrameTokens
 
 Frames = Shaped[Tensor, "case time cell code"]
 PREFILL_CHUNK = 1024  # positions; it keeps masks and scores linear in the context
@@ -44,9 +46,9 @@ def interleaves_draws(backbone: Backbone, compile: bool) -> bool:
     return not backbone.whole_frames and (compile or backbone.device.type == "cuda")
 
 
-def bytes_needed(backbone: Backbone, decoder: Decoder, shape: PromptShape, compile: bool) -> int:
+def bytes_needed(backbone: Backbone, decoder: Decoder, shape: PromptShape, compile: bool, tokens: FrameTokens) -> int:
     """An estimate of a session's peak: its caches, and the activations of a prefill or of a step."""
-    settings, per_frame = backbone.settings, backbone.tokens.per_frame
+    settings, per_frame = backbone.settings, tokens.per_frame
     length, new = row_length((shape.sequence,), per_frame), shape.new_frames * per_frame
     cached = length + (shape.draws - 1) * (new if interleaves_draws(backbone, compile) else length)
     caches = cached * 2 * settings.depth * settings.width * decoder.dtype.itemsize
@@ -54,7 +56,7 @@ def bytes_needed(backbone: Backbone, decoder: Decoder, shape: PromptShape, compi
         return shape.cases * caches * 4 // decoder.dtype.itemsize
     in_flight = max(min(length - new, PREFILL_CHUNK + per_frame), shape.draws * per_frame // backbone.units_per_frame)
     activations = 4 * in_flight * (8 * settings.width + 3 * settings.mlp_width)
-    inputs = 4 * length * (3 * settings.width + (16 + 4 * shape.draws) * backbone.tokens.code)
+    inputs = 4 * length * (3 * settings.width + (16 + 4 * shape.draws) * tokens.code)
     return shape.cases * (caches + activations + inputs)
 
 
@@ -64,11 +66,13 @@ class Session:
     It holds no reference to itself, so its memory is freed as soon as it is dropped.
     """
 
-    def __init__(self, backbone: Backbone, decoder: Decoder, shape: PromptShape, compile: bool) -> None:
+    def __init__(
+        self, backbone: Backbone, decoder: Decoder, shape: PromptShape, compile: bool, kind: FrameTokens | None = None
+    ) -> None:
         self.backbone, self.decoder, self.shape = backbone, decoder, shape
-        tokens, device, self.lag = backbone.tokens, backbone.device, backbone.units_per_frame
+        tokens, device, self.lag = kind or backbone.tokens, backbone.device, backbone.units_per_frame
         frames, rows = shape.known_frames + shape.new_frames, shape.cases * shape.draws
-        self.layout, self.tables = backbone.lay_out((shape.sequence,))
+        self.layout, self.tables = backbone.lay_out((shape.sequence,), tokens)
         self.unit_length = tokens.per_frame // self.lag
         self.query_start = len(self.layout) - 2 - frames * tokens.per_frame
         self.prompt_length = self.query_start + shape.known_frames * tokens.per_frame
@@ -81,10 +85,10 @@ class Session:
         self.examples = torch.zeros(examples_shape, dtype=dtype, device=device)
         self.history = self.examples.new_zeros(shape.cases, shape.known_frames, *frame_shape)
         self.units = backbone.to_units(self.examples.new_zeros(rows, frames, *frame_shape))
-        self.noise = torch.zeros(rows, shape.new_frames * self.lag, backbone.noise_per_unit, device=device)
+        self.noise = torch.zeros(rows, shape.new_frames * self.lag, backbone.noise_per_unit(tokens), device=device)
         self.temperature = torch.zeros(rows, 1, 1, device=device)
         self.drawn = torch.zeros(1, dtype=torch.long, device=device)
-        self.reader = backbone.after(self.examples.repeat_interleave(shape.draws, 0), frames)
+        self.context = backbone.condition_on(self.examples.repeat_interleave(shape.draws, 0), tokens, frames)
 
         on_gpu, self.is_interleaved = device.type == "cuda", interleaves_draws(backbone, compile)
         self.is_static = compile or on_gpu
@@ -126,19 +130,22 @@ class Session:
         return new.reshape(shape.cases, shape.draws, shape.new_frames, *history.shape[2:]).clone()
 
     def _prefill(self) -> None:
-        backbone, shape = self.backbone, self.shape
-        known_units = backbone.to_units(self.history)
-        query = backbone.after(self.examples, shape.known_frames + shape.new_frames)
-        content = [backbone.embed_trajectories(self.examples)] if self.examples.numel() else []
+        backbone, shape, kind, content = self.backbone, self.shape, self.context.kind, []
+        known_units, index = backbone.to_units(self.history), self.slots[: shape.known_frames * self.lag]
+        query = backbone.condition_on(self.examples, kind, shape.known_frames + shape.new_frames)
+        self.context.copy_state(query, shape.draws)  # in place, because the steps' graph holds its addresses
+        if self.examples.numel():
+            content.append(backbone.embed_trajectories(self.examples, backbone.fit_context(self.examples, kind)))
         if shape.known_frames:
-            content.append(query.embed(known_units, self.slots[: shape.known_frames * self.lag]).flatten(1, 2))
-        self.reader.follow(query, shape.draws)
+            query = backbone.observe(known_units, index, query)
+            content.append(backbone.embed(known_units, index, query).flatten(1, 2))
         nothing = self.noise.new_zeros(shape.cases, 0, backbone.settings.width)
         hidden = backbone.with_markers(torch.cat([nothing, *content], 1), self.layout.source[: self.prompt_length])
         hidden = self._read_prompt(hidden)
         self.units.unflatten(0, (shape.cases, -1))[:, :, : known_units.shape[1]] = known_units[:, None]
         self.drawn.zero_()
-        self._draw(hidden[:, -self.unit_length :].repeat_interleave(shape.draws, 0))
+        latest = query.at(-1).map(lambda part: part.repeat_interleave(shape.draws, 0))
+        self._draw(hidden[:, -self.unit_length :].repeat_interleave(shape.draws, 0), latest)
 
     def _read_prompt(self, prompt: Hidden) -> Hidden:
         """Fill the caches, and return the output of the last chunk."""
@@ -158,9 +165,13 @@ class Session:
     def _step(self) -> None:
         """Read the unit drawn last, and draw the next."""
         last = self.drawn + (self.shape.known_frames * self.lag - 1)
-        hidden = self.reader.embed(self.units.index_select(1, last + self.slots[: self.lag + 1]), last)[:, 0]
+        units = self.units.index_select(1, last + self.slots[: self.lag + 1])
+        context = self.backbone.observe(units, last, self.context)
+        hidden = self.backbone.embed(units, last, context)[:, 0]
         positions = self.slots[self.query_start : self.query_start + self.unit_length].add(last, alpha=self.unit_length)
-        self._draw((self._read_interleaved if self.is_interleaved else self._read_by_row)(hidden, positions))
+        self._draw(
+            (self._read_interleaved if self.is_interleaved else self._read_by_row)(hidden, positions), context.at(-1)
+        )
 
     def _read_by_row(self, hidden: Hidden, positions: Int[Tensor, " new"]) -> Hidden:
         tables = self.tables.map(lambda table: table.index_select(1, positions))
@@ -182,10 +193,10 @@ class Session:
         tables = self.tables.map(lambda table: table.index_select(1, position))
         return self.decoder(by_case, tables, self.caches, new, visible).view(hidden.shape)
 
-    def _draw(self, hidden: Float[Tensor, "row token width"]) -> None:
+    def _draw(self, hidden: Float[Tensor, "row token width"], context: Context) -> None:
         index = self.drawn + self.shape.known_frames * self.lag
         frame_before, noise = self.units.index_select(1, index)[:, 0], self.noise.index_select(1, self.drawn)[:, 0]
-        unit = self.reader.draw(hidden, frame_before, noise, self.temperature)
+        unit = self.backbone.draw(hidden, frame_before, noise, self.temperature, context)
         self.units.index_copy_(1, index + self.lag, unit[:, None])
         self.drawn += 1
 

@@ -36,7 +36,7 @@ class SessionPool:
         self.kept: dict[tuple[FrameTokens, PromptShape], Session] = {}  # the least recently used comes first
 
     def _bytes(self, tokens: FrameTokens, shape: PromptShape) -> int:
-        return bytes_needed(self.backbone.on(tokens), self.decoder, shape, self.compile)
+        return bytes_needed(self.backbone, self.decoder, shape, self.compile, tokens)
 
     def _kept_bytes(self) -> int:
         return sum(self._bytes(*key) for key in self.kept)
@@ -50,7 +50,7 @@ class SessionPool:
             room = self._room() - self._bytes(tokens, shape)
             while self.kept and (len(self.kept) >= MOST_SESSIONS or self._kept_bytes() > room):
                 del self.kept[next(iter(self.kept))]
-            session = Session(self.backbone.on(tokens), self.decoder, shape, self.compile)
+            session = Session(self.backbone, self.decoder, shape, self.compile, tokens)
         self.kept[tokens, shape] = session
         return session
 

@@ -2,20 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
-from torch import Tensor, nn
+from torch import nn
 
 from pdeherd.config.settings import PretrainSettings
 from pdeherd.data.interleaving import Interleaving
 from pdeherd.data.symmetry import Symmetries, View
 from pdeherd.models.backbone.layout import Sequences, row_length
-from pdeherd.models.backbone.llama import Backbone, Row, Trajectories
+from pdeherd.models.backbone.llama import Backbone, PackedRow, Trajectories
 from pdeherd.runtime.acceleration import product_dtype
-from pdeherd.tokenizers.base import Tokenizer
+from pdeherd.tokenizers.base import FrameTokens, Tokenizer
 from pdeherd.tokenizers.modal import from_standard, standard_grid, to_standard
 from pdeherd.tokenizers.sequences import Pack, SequenceSampler
 from pdeherd.tokenizers.shards import as_tensor
@@ -53,26 +51,23 @@ class PretrainTask(Task):
     def compile_blocks(self) -> None:
         self.backbone.compile_layers()
 
-    def _reader(self, source: int) -> Backbone:
-        return self.backbone.on(self.sources[source].tokenizer.tokens)
-
-    def _lay_out(self, source: int, pack: Pack, rows: int) -> Row:
-        sampler, backbone = self.sources[source].samplers["train"], self._reader(source)
+    def _lay_out(self, source: int, pack: Pack, rows: int) -> PackedRow:
+        sampler, kind = self.sources[source].samplers["train"], self.sources[source].tokenizer.tokens
         # Packs of equally many trajectories differ by a few markers. Padded alike, they share one compilation.
         alike = [other for other in sampler.packs if sum(other) == sum(pack)]
-        length = max(row_length(sequences_of(other, sampler.window), backbone.tokens.per_frame) for other in alike)
-        dtype = product_dtype(self.settings.precision, backbone.device)
-        return backbone.row(sequences_of(pack, sampler.window), length, rows, dtype, self.settings.compile)
+        length = max(row_length(sequences_of(other, sampler.window), kind.per_frame) for other in alike)
+        dtype = product_dtype(self.settings.precision, self.backbone.device)
+        return self.backbone.row(sequences_of(pack, sampler.window), length, rows, dtype, self.settings.compile, kind)
 
     def batch(self, split: Split, step: int, rows: range) -> Batch:
         source, turn = self.turns.at(step)
-        sampler = self.sources[source].samplers[split]
+        sampler, kind = self.sources[source].samplers[split], self.sources[source].tokenizer.tokens
         (stored, is_there), pack = sampler.read(turn, rows), sampler.pack(turn)
-        shape = self._reader(source).noise_shape(stored.shape[1], sampler.window)
+        shape = self.backbone.noise_shape(stored.shape[1], sampler.window, kind)
         noise = [np.random.default_rng([sampler.seed, 3, step, row]).standard_normal(shape, np.float32) for row in rows]
         batch: Batch = {"tokens": as_tensor(stored), "present": torch.from_numpy(is_there)}
         batch |= {"noise": torch.from_numpy(np.stack(noise)), "source": source, "pack": pack}
-        if (kind := self.sources[source].tokenizer.tokens).channels:
+        if kind.channels:
             # Modal tokens are linear, so views need not be stored. They are drawn here and applied on the device.
             rng = np.random.default_rng([sampler.seed, 4, step])
             jitter = np.exp(SCALE_JITTER * rng.standard_normal((sampler.batch, len(pack))))[rows.start : rows.stop]
@@ -82,26 +77,17 @@ class PretrainTask(Task):
         return batch
 
     def forward(self, batch: Batch) -> Metrics:
-        backbone, tokens, present = self._reader(batch["source"]), batch["tokens"], batch["present"]
-        if "jitter" in batch:
-            view, kind = View(*(batch[name][0] for name in View._fields)), backbone.tokens
-            viewed = from_standard(view(to_standard(tokens, kind)), kind)
-            tokens = _scaled(backbone, viewed, present, batch["pack"], batch["jitter"])
-        return backbone.loss(tokens, present, batch["noise"], self._row(batch["source"], batch["pack"], len(tokens)))
+        row = self._row(batch["source"], batch["pack"], len(batch["tokens"]))
+        tokens = self._viewed_and_scaled(batch, row.kind) if row.kind.channels else batch["tokens"]
+        return self.backbone.loss(tokens, batch["present"], batch["noise"], row)
 
-
-def _scaled(
-    backbone: Backbone,
-    tokens: Trajectories,
-    present: Bool[Tensor, "row trajectory"],
-    pack: Pack,
-    jitter: Float[Tensor, "row sequence"],
-) -> Trajectories:
-    """Each sequence by its own statistics, with its first trajectory standing in for any that are absent."""
-    scaled = []
-    for place, (first, count) in enumerate(zip(accumulate((0, *pack)), pack, strict=False)):
-        sequence, is_there = tokens[:, first : first + count], present[:, first : first + count, None, None, None]
-        sequence = torch.where(is_there, sequence, sequence[:, :1])
-        factor = jitter[:, place].view(-1, 1, 1, 1, 1)
-        scaled.append(backbone.scale_of(sequence.flatten(1, 2)).apply(sequence) * factor)
-    return torch.cat(scaled, 1)
+    def _viewed_and_scaled(self, batch: Batch, kind: FrameTokens) -> Trajectories:
+        """Each sequence by its own statistics, with its first trajectory standing in for any that are absent."""
+        view, pack, scaled = View(*(batch[name][0] for name in View._fields)), batch["pack"], []
+        tokens = from_standard(view(to_standard(batch["tokens"], kind)), kind)
+        parts = tokens.split(pack, 1), batch["present"].split(pack, 1), batch["jitter"].unbind(1)
+        for stored, is_there, jitter in zip(*parts, strict=True):
+            sequence = torch.where(is_there[..., None, None, None], stored, stored[:, :1])
+            scale = self.backbone.scale_of(sequence.flatten(1, 2), kind)
+            scaled.append(scale.apply(sequence) * jitter.view(-1, 1, 1, 1, 1))
+        return torch.cat(scaled, 1)

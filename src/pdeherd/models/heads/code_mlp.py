@@ -1,4 +1,4 @@
-"""CORAL's processor for steady problems: a residual MLP from the codes of what is given to those of what is sought."""
+"""CORAL's processor for steady problems: a residual MLP from the codes of the inputs to those of the targets."""
 
 from typing import ClassVar
 
@@ -7,7 +7,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from pdeherd.data.clouds import Cloud, draw_points
-from pdeherd.models.heads.head import Blueprint, Condition, Episode, Head, Paths, Request, Row
+from pdeherd.models.heads.head import BatchRow, Condition, Episode, Head, HeadConfig, Paths, Request
 from pdeherd.nn.losses import root_mean_square
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.tokenizers.coral import CoralTokenizer
@@ -53,14 +53,14 @@ class CodeMLP(Head):
     takes_trajectories: ClassVar[bool] = False
     parameter_count: ClassVar[int] = 0  # numbers that a case has beside its codes
 
-    def __init__(self, blueprint: Blueprint, tokenizer: PointTokenizer | None) -> None:
-        super().__init__(blueprint, tokenizer)
+    def __init__(self, config: HeadConfig, tokenizer: PointTokenizer | None) -> None:
+        super().__init__(config, tokenizer)
         if not isinstance(tokenizer, CoralTokenizer):
             raise PdeherdError(f"head.kind={self.settings.kind} needs tokenizer.kind=coral.")
         self.given, tokens, settings = tokenizer.given_cells, tokenizer.tokens, self.settings
         inputs, outputs = self.given * tokens.code, (tokens.cell_count - self.given) * tokens.code
         self.mlp = ConditionedMLP(
-            inputs + self.parameter_count, outputs, settings.width, settings.depth, blueprint.condition
+            inputs + self.parameter_count, outputs, settings.width, settings.depth, config.condition
         )
         self.decoders = [field for field in tokenizer.groups if not field.is_given and settings.refine]
         for field in self.decoders:
@@ -69,30 +69,30 @@ class CodeMLP(Head):
     def blocks(self) -> list[nn.Module]:
         return [*self.mlp.blocks(), *(field.hidden for field in self.decoders if not field.is_siren)]
 
-    def solved(self, posed: Codes, condition: Condition, inputs: Features | None = None) -> Codes:
+    def solved(self, input_codes: Codes, condition: Condition, inputs: Features | None = None) -> Codes:
         """The MLP reads the given codes, unless it is handed other `inputs`."""
-        given = posed[:, : self.given]
-        with torch.autocast(posed.device.type, enabled=False):
-            sought = self.mlp(given.flatten(1) if inputs is None else inputs, self.mlp.modulation(condition))
-        return torch.cat([given, sought.unflatten(1, (-1, posed.shape[-1]))], 1)
+        given = input_codes[:, : self.given]
+        with torch.autocast(input_codes.device.type, enabled=False):
+            targets = self.mlp(given.flatten(1) if inputs is None else inputs, self.mlp.modulation(condition))
+        return torch.cat([given, targets.unflatten(1, (-1, input_codes.shape[-1]))], 1)
 
-    def row(self, episode: Episode) -> Row:
-        material = episode.material
-        drawn = draw_points(material.dataset[episode.row], slice(1), material.points, episode.rng)
-        return {"tokens": material.tokens(episode.row), **drawn._asdict()}
+    def row(self, episode: Episode) -> BatchRow:
+        split = episode.split
+        drawn = draw_points(split.dataset[episode.row], slice(1), split.points, episode.rng)
+        return {"tokens": split.tokens(episode.row), **drawn._asdict()}
 
     def errors(self, guess: Codes, batch: Batch) -> Metrics:
         code_error = root_mean_square((guess - batch["tokens"][:, 1])[:, self.given :], 1).mean()
         if not self.settings.refine:
             return {"loss": code_error}
         cloud = self.tokenizer.scaling.cloud(Cloud(batch["points"], batch["values"][:, 0], batch["weights"]))
-        sought = Cloud(cloud.points, cloud.values[..., self.tokenizer.frame.inputs :], cloud.weights)
-        field_error = sought.misfit(self.tokenizer.sought(guess, cloud.points)).mean()
+        targets = Cloud(cloud.points, cloud.values[..., self.tokenizer.frame.inputs :], cloud.weights)
+        field_error = targets.misfit(self.tokenizer.targets(guess, cloud.points)).mean()
         return {"loss": field_error + CODE_WEIGHT * code_error, "field_error": field_error.detach()}
 
     def loss(self, batch: Batch, condition: Condition) -> Metrics:
         return self.errors(self.solved(batch["tokens"][:, 0], condition), batch)
 
     def paths(self, request: Request) -> Paths:
-        posed = self.tokenizer.posed(self.tokenizer.scaling.cloud(Cloud.of(*request.history.flat())))
-        return self.tokenizer.decode(self.solved(posed, request.condition)[None], request.queries)
+        input_codes = self.tokenizer.input_tokens(self.tokenizer.scaling.cloud(Cloud.of(*request.history.flat())))
+        return self.tokenizer.decode(self.solved(input_codes, request.condition)[None], request.queries)

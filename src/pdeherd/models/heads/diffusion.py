@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pdeherd.config.parts import AttentionShape
 from pdeherd.data.clouds import Samples
 from pdeherd.models.backbone.continuous import zeroed
-from pdeherd.models.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Request, Row
+from pdeherd.models.heads.head import BatchRow, CachedSplit, Condition, Episode, Head, HeadConfig, Paths, Request
 from pdeherd.nn.attention import Block
 from pdeherd.nn.losses import root_mean_square
 from pdeherd.runtime.acceleration import compile_for_training
@@ -25,8 +25,8 @@ class Diffusion(Head):
     change_size: Float[Tensor, ""]
     noise_share: Float[Tensor, "level 1 1"]
 
-    def __init__(self, blueprint: Blueprint, tokenizer: PointTokenizer | None) -> None:
-        super().__init__(blueprint, tokenizer)
+    def __init__(self, config: HeadConfig, tokenizer: PointTokenizer | None) -> None:
+        super().__init__(config, tokenizer)
         settings, tokens, width = self.settings, self.tokenizer.tokens, self.settings.width
         self.levels, self.is_stochastic = settings.denoising_steps + 1, settings.denoising_steps > 0
         self.register_buffer("change_size", torch.ones(()))
@@ -35,14 +35,14 @@ class Diffusion(Head):
             nn.Linear(2 * tokens.code, width),
             nn.Parameter(0.5 * torch.randn(tokens.cell_count, width)),
         )
-        self.of_level, self.of_condition = nn.Embedding(self.levels, width), nn.Linear(blueprint.condition, width)
-        heads = getattr(blueprint.shape, "attention", AttentionShape()).heads
+        self.of_level, self.of_condition = nn.Embedding(self.levels, width), nn.Linear(config.condition, width)
+        heads = getattr(config.shape, "attention", AttentionShape()).heads
         self.layers = nn.ModuleList(Block(width, heads, 4, conditioned=True) for _ in range(settings.depth))
         self.drop = zeroed(nn.Linear(width, tokens.code))
 
-    def start_from(self, material: Material, samples: Samples) -> None:
-        rows = np.unique(np.linspace(0, len(material.dataset) - 1, MEASURED_TRAJECTORIES).astype(int))
-        changes = torch.cat([material.tokens(int(row)).diff(dim=0) for row in rows])
+    def start_from(self, split: CachedSplit, samples: Samples) -> None:
+        rows = np.unique(np.linspace(0, len(split.dataset) - 1, MEASURED_TRAJECTORIES).astype(int))
+        changes = torch.cat([split.tokens(int(row)).diff(dim=0) for row in rows])
         self.change_size.copy_(root_mean_square(changes, 0).clamp(min=1e-3))
 
     def blocks(self) -> list[nn.Module]:
@@ -59,9 +59,9 @@ class Diffusion(Head):
             hidden = layer(hidden, modulation)
         return self.drop(hidden).float()
 
-    def row(self, episode: Episode) -> Row:
-        tokens, rng = episode.material.tokens(episode.row), episode.rng
-        at = 0 if self.frame.inputs else episode.frames.start + int(rng.integers(self.blueprint.window - 1))
+    def row(self, episode: Episode) -> BatchRow:
+        tokens, rng = episode.split.tokens(episode.row), episode.rng
+        at = 0 if self.frame.inputs else episode.frames.start + int(rng.integers(self.config.window - 1))
         # Level 0 makes the forecast and the others refine it, so it gets half of the rows.
         level = max(0, int(rng.integers(2 * self.levels - 2 or 1)) - self.levels + 2) if self.is_stochastic else 0
         noise = rng.standard_normal(tokens.shape[1:], np.float32)

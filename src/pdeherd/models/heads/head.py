@@ -17,17 +17,17 @@ from pdeherd.config.settings import HeadSettings, TokenizerShape
 from pdeherd.data.clouds import Samples
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
-from pdeherd.data.shown import Shown
+from pdeherd.data.observation import Observation
 from pdeherd.tokenizers.points import PointTokenizer
 from pdeherd.training.task import Batch, Metrics
 
 Condition = Float[Tensor, "row condition"]
 Paths = Float[Tensor, "path step channel point"]
-Row = dict[str, np.ndarray | Tensor]
+BatchRow = dict[str, np.ndarray | Tensor]
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class HeadConfig:
     """All that a head is built from."""
 
     settings: HeadSettings
@@ -38,29 +38,29 @@ class Blueprint:
 
 
 @dataclass(eq=False)
-class Material:
+class CachedSplit:
     """One split, as a head trains on it."""
 
     dataset: Dataset
     points: int  # drawn from each trajectory in a step
-    tokenize: Callable[[Shown], Shaped[Tensor, "time cell code"]]
+    tokenize: Callable[[Observation], Shaped[Tensor, "time cell code"]]
     path: Path | None = None  # of the files, for what they record beside the values
 
     def __post_init__(self) -> None:
         self.tokens = lru_cache(1 << 16)(self._tokens)
 
     def _tokens(self, row: int) -> Shaped[Tensor, "time cell code"]:
-        return self.tokenize(Shown.of(self.dataset[row])).cpu()
+        return self.tokenize(Observation.of(self.dataset[row])).cpu()
 
 
 @dataclass(frozen=True)
 class Episode:
     """What one row of a batch is made from."""
 
-    material: Material
+    split: CachedSplit
     row: int
     frames: slice
-    shown: Shown | None  # on a grid: those frames, under this row's symmetry
+    observation: Observation | None  # on a grid: those frames, under this row's symmetry
     done: float  # the share of the run that lies behind
     rng: np.random.Generator
 
@@ -69,7 +69,7 @@ class Episode:
 class Request:
     """A forecast that is asked for: one path at each temperature. Only a stochastic head gets more than one."""
 
-    history: Shown
+    history: Observation
     queries: Float[Tensor, "point axis"]
     steps: int
     condition: Condition
@@ -78,41 +78,51 @@ class Request:
 
 
 class Head(nn.Module, ABC):
+    """A subclass needs three methods: `row` makes one row of a batch, `loss` scores a batch, and `paths` forecasts.
+
+    The constructor takes no data. A stored head is built by it and given its `state_dict`, so whatever it learns must
+    be a parameter or a buffer. `loss` and `paths` get a `condition` of `config.condition` numbers: a backbone's summary
+    of the examples, or a constant. If `frame.masked`, frames on a grid are NaN where they are masked.
+    """
+
     registry: ClassVar[Registry] = HEADS
     Settings: ClassVar[type[HeadSettings]] = HeadSettings
     model_class: ClassVar[str] = "pdeherd.models.head_model:HeadModel"  # what users get; by name, as it imports heads
-    is_stochastic = False
-    takes_steady: ClassVar[bool] = True
+    is_stochastic = False  # whether its paths differ with the temperature
+    takes_steady: ClassVar[bool] = True  # problems that map input fields to target fields, without time
     takes_trajectories: ClassVar[bool] = True
     takes_series: ClassVar[bool] = False
     needs_every_point: ClassVar[bool] = False
     # A function from a dataset to what the tokenizer is fitted to, if that is not the data as they are.
     tokenizer_view: ClassVar[Any] = None
 
-    def __init__(self, blueprint: Blueprint, tokenizer: PointTokenizer | None) -> None:
+    def __init__(self, config: HeadConfig, tokenizer: PointTokenizer | None) -> None:
         super().__init__()
-        self.blueprint, self.settings, self.frame = blueprint, blueprint.settings, blueprint.frame
+        self.config, self.settings, self.frame = config, config.settings, config.frame
         if tokenizer:
             self.tokenizer = tokenizer.requires_grad_(False)
 
-    def start_from(self, material: Material, samples: Samples) -> None:
+    def start_from(self, split: CachedSplit, samples: Samples) -> None:
         """Take scales from the training data."""
 
     def compile_blocks(self) -> None:
         """Switch to compiled code, where that repays its start-up."""
 
-    def tokenize(self, shown: Shown) -> Float[Tensor, "time cell code"]:
-        return self.tokenizer.encode(*shown.flat())
+    def tokenize(self, observation: Observation) -> Float[Tensor, "time cell code"]:
+        return self.tokenizer.encode(*observation.flat())
+
+    def blocks(self) -> list[nn.Module]:
+        """Its repeated hidden blocks, whose matrices Muon updates. All other weights are updated by AdamW."""
+        return []
 
     @abstractmethod
-    def blocks(self) -> list[nn.Module]: ...
+    def row(self, episode: Episode) -> BatchRow:
+        """Named arrays, of the same shapes in every row. They are stacked into a batch and moved to the device."""
 
     @abstractmethod
-    def row(self, episode: Episode) -> Row: ...
-
-    @abstractmethod
-    def loss(self, batch: Batch, condition: Condition) -> Metrics: ...
+    def loss(self, batch: Batch, condition: Condition) -> Metrics:
+        """Means over the rows, of which the one named `loss` is minimised."""
 
     @abstractmethod
     def paths(self, request: Request) -> Paths:
-        """The sought channels in the user's units."""
+        """The target channels at the queries, finite and in the units of the history. A grid's points are flattened."""

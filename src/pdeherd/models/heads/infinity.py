@@ -16,10 +16,10 @@ from pdeherd.aero.shapes import from_outline
 from pdeherd.aero.training_range import WALL_POINTS, TrainingRange, failed_cases
 from pdeherd.data.clouds import Cloud, Samples, draw_points
 from pdeherd.data.dataset import Trajectory
+from pdeherd.data.observation import Observation
 from pdeherd.data.points import points_of
-from pdeherd.data.shown import Shown
 from pdeherd.models.heads.code_mlp import CodeMLP, ConditionedMLP
-from pdeherd.models.heads.head import Blueprint, Condition, Episode, Material, Paths, Request, Row
+from pdeherd.models.heads.head import BatchRow, CachedSplit, Condition, Episode, HeadConfig, Paths, Request
 from pdeherd.nn.losses import root_mean_square
 from pdeherd.runtime.console import progress
 from pdeherd.tokenizers.points import Codes, PointTokenizer
@@ -51,10 +51,10 @@ class Infinity(CodeMLP):
     input_scale: Float[Tensor, " input"]
     first_height: Float[Tensor, ""]  # of the training meshes' first points, where the friction is read
 
-    def __init__(self, blueprint: Blueprint, tokenizer: PointTokenizer | None) -> None:
-        super().__init__(blueprint, tokenizer)
+    def __init__(self, config: HeadConfig, tokenizer: PointTokenizer | None) -> None:
+        super().__init__(config, tokenizer)
         self.range = TrainingRange()
-        sizes = self.mlp.first.in_features, 1, self.settings.width // 2, 2, blueprint.condition
+        sizes = self.mlp.first.in_features, 1, self.settings.width // 2, 2, config.condition
         self.log_drag = ConditionedMLP(*sizes) if self.settings.refine else None
         self.register_buffer("input_mean", torch.zeros(self.mlp.first.in_features))
         self.register_buffer("input_scale", torch.ones_like(self.input_mean))
@@ -68,33 +68,33 @@ class Infinity(CodeMLP):
         given = torch.cat(
             [heights.repeat_interleave(len(wall))[:, None], outward_normals(wall).repeat(len(heights), 1)], 1
         )
-        return self.tokenizer.posed(
+        return self.tokenizer.input_tokens(
             self.tokenizer.scaling.cloud(Cloud.of(F.pad(given, (0, 4)).T[None], _rings(wall, heights)))
         )
 
-    def tokenize(self, shown: Shown) -> Float[Tensor, "2 cell code"]:
-        case = Trajectory(shown.values.numpy(), points=shown.flat()[1].numpy())
+    def tokenize(self, observation: Observation) -> Float[Tensor, "2 cell code"]:
+        case = Trajectory(observation.values.numpy(), points=observation.flat()[1].numpy())
         some = slice(None, None, 1 + case.values.shape[-1] // ENCODED_POINTS)
-        values, points = Shown.of(fitted_case(case)).flat()
+        values, points = Observation.of(fitted_case(case)).flat()
         solved = self.tokenizer.encode(values[..., some], points[some])[1:]
         with torch.no_grad():
             return torch.cat([self.shape_codes(outline_of(case).to(solved)), solved])
 
-    def _inputs(self, posed: Codes, inlet: Pair) -> Float[Tensor, "row input"]:
+    def _inputs(self, input_codes: Codes, inlet: Pair) -> Float[Tensor, "row input"]:
         """The flow depends on the angle, and only weakly on the speed."""
         polar = torch.stack([inlet[:, 1].atan2(inlet[:, 0]), inlet.norm(dim=1).log()], 1)
-        return torch.cat([posed[:, : self.given].flatten(1), polar], 1)
+        return torch.cat([input_codes[:, : self.given].flatten(1), polar], 1)
 
-    def start_from(self, material: Material, samples: Samples) -> None:
-        cases = [material.dataset[row] for row in range(0, len(material.dataset), 1 + len(material.dataset) // 32)]
+    def start_from(self, split: CachedSplit, samples: Samples) -> None:
+        cases = [split.dataset[row] for row in range(0, len(split.dataset), 1 + len(split.dataset) // 32)]
         heights = [case.values[0, 2, wall_count(case) : 2 * wall_count(case)] for case in cases]
         self.first_height.fill_(float(np.median(np.concatenate(heights))))
         self._prepared = lru_cache(None)(self._prepare)
         with progress("Encoding the cases") as show:
             each = []
-            for row in range(len(material.dataset)):
-                each.append(self._prepared(material, row)[1])
-                show(row + 1, len(material.dataset))
+            for row in range(len(split.dataset)):
+                each.append(self._prepared(split, row)[1])
+                show(row + 1, len(split.dataset))
         tokens, inlets, walls = (
             torch.stack([torch.as_tensor(own[name]) for own in each]) for name in ("tokens", "inlet", "wall")
         )
@@ -103,15 +103,15 @@ class Infinity(CodeMLP):
         by_cell = deviation[:-2].view(-1, code).mean(1).repeat_interleave(code)
         self.input_mean.copy_(inputs.mean(0))
         self.input_scale.copy_(torch.cat([by_cell, deviation[-2:] * deviation.new_tensor([0.25, 1])]))
-        self.range.cover(walls, inlets, failed_cases(material.path) if material.path else inlets.new_zeros(0, 4))
+        self.range.cover(walls, inlets, failed_cases(split.path) if split.path else inlets.new_zeros(0, 4))
 
-    def _prepare(self, material: Material, row: int) -> tuple[Trajectory, Row]:
-        case = material.dataset[row]
+    def _prepare(self, split: CachedSplit, row: int) -> tuple[Trajectory, BatchRow]:
+        case = split.dataset[row]
         fitted, wall, count = fitted_case(case), outline_of(case), wall_count(case)
         places, pressure = turn_along(torch.tensor(points_of(case)[:count])), fitted.values[0, 5, :count]
         kept = np.random.default_rng(row).permutation(case.values.shape[-1])[:KEPT_POINTS]
         return Trajectory(fitted.values[..., kept], points=points_of(fitted)[kept]), {
-            "tokens": material.tokens(row),
+            "tokens": split.tokens(row),
             "inlet": case.values[0, :2, 0].copy(),
             "wall": wall,
             "probes": self.probes(wall),
@@ -121,9 +121,9 @@ class Infinity(CodeMLP):
             "coefficients": total_coefficients(case).float(),
         }
 
-    def row(self, episode: Episode) -> Row:
-        fitted, own = self._prepared(episode.material, episode.row)
-        drawn = draw_points(fitted, slice(1), episode.material.points, episode.rng)
+    def row(self, episode: Episode) -> BatchRow:
+        fitted, own = self._prepared(episode.split, episode.row)
+        drawn = draw_points(fitted, slice(1), episode.split.points, episode.rng)
         blur = np.pad(SHAPE_BLUR * episode.rng.standard_normal(len(self.input_mean) - 2, np.float32), (0, 2))
         return own | {"blur": blur} | drawn._asdict()
 
@@ -131,13 +131,15 @@ class Infinity(CodeMLP):
         """The wall, and the points just above it."""
         return _rings(wall, torch.stack([0 * self.first_height, self.first_height]).to(wall))
 
-    def flow_codes(self, posed: Codes, inlet: Pair, condition: Condition) -> Codes:
-        return self.solved(posed, condition, (self._inputs(posed, inlet) - self.input_mean) / self.input_scale)
+    def flow_codes(self, input_codes: Codes, inlet: Pair, condition: Condition) -> Codes:
+        return self.solved(
+            input_codes, condition, (self._inputs(input_codes, inlet) - self.input_mean) / self.input_scale
+        )
 
     def fields(self, codes: Codes, places: Coordinates, inlet: Pair) -> Fields:
         """vx, vy, p and nut."""
         scaling = self.tokenizer.scaling
-        return scaling.restored(self.tokenizer.sought(codes, scaling.points(places))) * units(inlet)[:, None]
+        return scaling.restored(self.tokenizer.targets(codes, scaling.points(places))) * units(inlet)[:, None]
 
     def _at_wall(
         self, codes: Codes, wall: Wall, probes: Coordinates, inlet: Pair
@@ -148,11 +150,11 @@ class Infinity(CodeMLP):
             return on_wall[..., 2], viscous_force(wall, above[..., :2], self.first_height)
 
     def _smooth_drag(
-        self, posed: Codes, inlet: Pair, condition: Condition, blur: Tensor | float = 0
+        self, input_codes: Codes, inlet: Pair, condition: Condition, blur: Tensor | float = 0
     ) -> Float[Tensor, " row"]:
         assert self.log_drag
-        inputs = (self._inputs(posed, inlet) - self.input_mean) / self.input_scale + blur
-        with torch.autocast(posed.device.type, enabled=False):
+        inputs = (self._inputs(input_codes, inlet) - self.input_mean) / self.input_scale + blur
+        with torch.autocast(input_codes.device.type, enabled=False):
             return TYPICAL_DRAG * self.log_drag(inputs, self.log_drag.modulation(condition))[:, 0].exp()
 
     def solution(self, wall: Wall, inlet: Pair, condition: Condition) -> tuple[Codes, Float[Tensor, "1 point"], Pair]:
@@ -161,13 +163,13 @@ class Infinity(CodeMLP):
         Pressures nearly cancel in the drag, which fields learn only for the very shapes they saw. So the drag is also
         learnt by itself, and the wall's pressure gets the least correction that makes it integrate to that.
         """
-        codes = self.flow_codes(posed := self.shape_codes(wall), inlet, condition)
+        codes = self.flow_codes(input_codes := self.shape_codes(wall), inlet, condition)
         pressure, shear = self._at_wall(codes, wall[None], self.probes(wall)[None], inlet)
         found = coefficients(pressure_force(wall, pressure) + shear, inlet)
         if self.log_drag:
             facing = (outward_normals(wall) * inlet).sum(-1)[None]
             effect = coefficients(pressure_force(wall, facing), inlet)[:, 0]
-            pressure = pressure + facing * (self._smooth_drag(posed, inlet, condition) - found[:, 0]) / effect
+            pressure = pressure + facing * (self._smooth_drag(input_codes, inlet, condition) - found[:, 0]) / effect
         return codes, pressure, coefficients(pressure_force(wall, pressure) + shear, inlet)
 
     def loss(self, batch: Batch, condition: Condition) -> Metrics:

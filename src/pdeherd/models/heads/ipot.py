@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues, Samples, draw_points
-from pdeherd.models.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Request, Row
+from pdeherd.models.heads.head import BatchRow, CachedSplit, Condition, Episode, Head, HeadConfig, Paths, Request
 from pdeherd.nn.attention import (
     Block,
     Gather,
@@ -23,26 +23,26 @@ from pdeherd.training.task import Batch, Metrics
 
 
 class Ipot(Head):
-    def __init__(self, blueprint: Blueprint, tokenizer: PointTokenizer | None) -> None:
-        super().__init__(blueprint, tokenizer)
-        settings, attention, frame, width = self.settings, blueprint.shape.attention, self.frame, self.settings.width
+    def __init__(self, config: HeadConfig, tokenizer: PointTokenizer | None) -> None:
+        super().__init__(config, tokenizer)
+        settings, attention, frame, width = self.settings, config.shape.attention, self.frame, self.settings.width
 
         def locality() -> Locality | None:
             return Locality(settings.latents, attention.heads, frame.axes) if attention.local else None
 
-        self.given, sought = frame.inputs or len(frame.fields), len(frame.fields) - frame.inputs
+        self.given, targets = frame.inputs or len(frame.fields), len(frame.fields) - frame.inputs
         features = feature_count(frame.axes)
         self.scaling = Scaling(frame)
         self.inducing_points = nn.Parameter(0.3 * torch.randn(1, settings.latents, width))
         self.encoder = Gather(width, attention.heads, features + self.given, self.given, locality())
-        self.of_condition = nn.Linear(blueprint.condition, width) if blueprint.condition > 1 else None
+        self.of_condition = nn.Linear(config.condition, width) if config.condition > 1 else None
         conditioned = self.of_condition is not None
         self.layers = nn.ModuleList(Block(width, attention.heads, 2, conditioned) for _ in range(settings.depth))
         local_layers = range(settings.depth if attention.local else 0)
         self.neighbourhoods = nn.ModuleList(Neighbourhood(attention.heads, frame.axes) for _ in local_layers)
-        self.decoder = Scatter(width, attention.heads, frame.axes, sought, attention.bands, locality())
+        self.decoder = Scatter(width, attention.heads, frame.axes, targets, attention.bands, locality())
 
-    def start_from(self, material: Material, samples: Samples) -> None:
+    def start_from(self, split: CachedSplit, samples: Samples) -> None:
         self.scaling.fit(samples)
         spread_localities(self, self.scaling.points(samples.points))
 
@@ -56,7 +56,7 @@ class Ipot(Head):
     def _embedded(self, cloud: Cloud) -> Iterator[tuple[Coordinates, Tensor, Tensor, Tensor]]:
         for piece in [cloud] if self.training else cloud.pieces():
             values = piece.values[..., : self.given]
-            places = fourier_features(piece.points, 0, self.blueprint.shape.attention.highest_octave)
+            places = fourier_features(piece.points, 0, self.config.shape.attention.highest_octave)
             yield piece.points, torch.cat([places, values], -1), values, piece.weights
 
     def _encode(self, cloud: Cloud) -> Latents:
@@ -75,9 +75,9 @@ class Ipot(Head):
             latents = self._step(latents, condition)
             yield self.decoder(latents, queries)
 
-    def row(self, episode: Episode) -> Row:
-        material = episode.material
-        drawn = draw_points(material.dataset[episode.row], episode.frames, material.points, episode.rng)
+    def row(self, episode: Episode) -> BatchRow:
+        split = episode.split
+        drawn = draw_points(split.dataset[episode.row], episode.frames, split.points, episode.rng)
         return drawn._asdict()
 
     def loss(self, batch: Batch, condition: Condition) -> Metrics:

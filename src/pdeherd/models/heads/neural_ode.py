@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from pdeherd.models.heads.code_mlp import ConditionedMLP, Features
-from pdeherd.models.heads.head import Blueprint, Condition, Episode, Head, Paths, Request, Row
+from pdeherd.models.heads.head import BatchRow, Condition, Episode, Head, HeadConfig, Paths, Request
 from pdeherd.nn.losses import root_mean_square
 from pdeherd.runtime.acceleration import compile_for_training
 from pdeherd.tokenizers.points import PointTokenizer
@@ -19,10 +19,10 @@ RESTART_DECAY = 5.0  # the chance of restarting from the truth falls from 0.99 b
 class NeuralODE(Head):
     takes_steady: ClassVar[bool] = False
 
-    def __init__(self, blueprint: Blueprint, tokenizer: PointTokenizer | None) -> None:
-        super().__init__(blueprint, tokenizer)
+    def __init__(self, config: HeadConfig, tokenizer: PointTokenizer | None) -> None:
+        super().__init__(config, tokenizer)
         size = self.tokenizer.tokens.cell_count * self.tokenizer.tokens.code
-        self.slope = ConditionedMLP(size, size, self.settings.width, self.settings.depth, blueprint.condition)
+        self.slope = ConditionedMLP(size, size, self.settings.width, self.settings.depth, config.condition)
 
     def blocks(self) -> list[nn.Module]:
         return self.slope.blocks()
@@ -37,8 +37,8 @@ class NeuralODE(Head):
         third = self.slope(code + second / 2, modulation)
         return code + (first + 2 * (second + third) + self.slope(code + third, modulation)) / 6
 
-    def row(self, episode: Episode) -> Row:
-        tokens = episode.material.tokens(episode.row)[episode.frames]
+    def row(self, episode: Episode) -> BatchRow:
+        tokens = episode.split.tokens(episode.row)[episode.frames]
         restarts = episode.rng.random(len(tokens)) < 0.99 * np.exp(-RESTART_DECAY * episode.done)
         return {"tokens": tokens, "restarts": restarts}
 

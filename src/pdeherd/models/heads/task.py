@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from pdeherd.config.settings import Settings
 from pdeherd.data.clouds import Samples
 from pdeherd.data.dataset import Dataset
-from pdeherd.data.shown import Shown
+from pdeherd.data.observation import Observation
 from pdeherd.data.symmetry import Symmetries
-from pdeherd.models.heads.attachment import Attachment, example_tokens
-from pdeherd.models.heads.head import Episode, Head, Material, Row
+from pdeherd.models.heads.context_encoder import ContextEncoder, example_tokens
+from pdeherd.models.heads.head import BatchRow, CachedSplit, Episode, Head
 from pdeherd.runtime.acceleration import product_dtype, products_in
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.training.task import Batch, Metrics, Split, Task
@@ -27,7 +27,7 @@ class HeadTask(Task):
     def __init__(
         self,
         head: Head,
-        attachment: Attachment | None,
+        attachment: ContextEncoder | None,
         datasets: dict[Split, Dataset],
         settings: Settings,
         device: torch.device,
@@ -42,13 +42,13 @@ class HeadTask(Task):
         datasets = {split: dataset.cached() for split, dataset in datasets.items()}
         samples = Samples.of(datasets["train"], settings.seed)
         points = min(settings.train.points or samples.most_points, samples.most_points)
-        self.materials = {split: Material(dataset, points, tokenize, path) for split, dataset in datasets.items()}
-        head.start_from(self.materials["train"], samples)
+        self.splits = {split: CachedSplit(dataset, points, tokenize, path) for split, dataset in datasets.items()}
+        head.start_from(self.splits["train"], samples)
         self.symmetries = Symmetries.of(settings.data, head.frame)
         self.queries = {split: self._queries(dataset) for split, dataset in datasets.items()}
         self._example = lru_cache(1 << 16)(self._tokenize_example)
         if attachment:
-            self.kind = example_tokens(self.readers[0], Shown.of(datasets["train"][0], slice(1)))[0]
+            self.kind = example_tokens(self.readers[0], Observation.of(datasets["train"][0], slice(1)))[0]
 
     def _queries(self, dataset: Dataset) -> list[tuple[int, np.ndarray]]:
         """Each trajectory that has examples enough, and its environment."""
@@ -69,11 +69,11 @@ class HeadTask(Task):
             self.attachment.backbone.compile_layers()
 
     def _tokenize_example(self, split: Split, row: int) -> Shaped[Tensor, "time cell code"]:
-        return example_tokens(self.readers[0], Shown.of(self.materials[split].dataset[row]))[1].cpu()
+        return example_tokens(self.readers[0], Observation.of(self.splits[split].dataset[row]))[1].cpu()
 
-    def _row(self, split: Split, rng: np.random.Generator) -> Row:
-        material, queries, window = self.materials[split], self.queries[split], self.head.blueprint.window
-        dataset, (row, members) = material.dataset, queries[rng.integers(len(queries))]
+    def _row(self, split: Split, rng: np.random.Generator) -> BatchRow:
+        cached, queries, window = self.splits[split], self.queries[split], self.head.config.window
+        dataset, (row, members) = cached.dataset, queries[rng.integers(len(queries))]
         count = self.attachment.examples if self.attachment else 0
         others = rng.choice(members[members != row], count, replace=False).tolist() if count else []
         span = max(window, self.attachment.frames if self.attachment else 0)
@@ -81,12 +81,14 @@ class HeadTask(Task):
         start = int(rng.integers(max(1, dataset.frames[[row, *others]].min() - span + 1))) * is_anywhere
         view_seed = rng.integers(1 << 62)
 
-        def viewed(row: int, frames: int) -> Shown:
+        def viewed(row: int, frames: int) -> Observation:
             values = torch.from_numpy(dataset[row].values[start : start + frames])
-            return Shown(self.symmetries.draw(np.random.default_rng(view_seed))(values) if self.symmetries else values)
+            return Observation(
+                self.symmetries.draw(np.random.default_rng(view_seed))(values) if self.symmetries else values
+            )
 
-        shown = None if dataset.points else viewed(row, window)
-        own = self.head.row(Episode(material, row, slice(start, start + window), shown, self.done, rng))
+        observation = None if dataset.points else viewed(row, window)
+        own = self.head.row(Episode(cached, row, slice(start, start + window), observation, self.done, rng))
         if not self.attachment:
             return own
         frames = self.attachment.frames
@@ -98,9 +100,9 @@ class HeadTask(Task):
     def batch(self, split: Split, step: int, rows: range) -> Batch:
         each = [self._row(split, np.random.default_rng([self.settings.seed, step, row])) for row in rows]
         batch = {name: torch.stack([torch.as_tensor(row[name]) for row in each]) for name in each[0]}
-        if self.attachment and not self.materials[split].dataset.points:
+        if self.attachment and not self.splits[split].dataset.points:
             frames = batch["examples"]
-            tokens = example_tokens(self.readers[0], Shown(frames.flatten(0, 2)))[1]
+            tokens = example_tokens(self.readers[0], Observation(frames.flatten(0, 2)))[1]
             batch["examples"] = tokens.unflatten(0, frames.shape[:3]).cpu()
         return batch
 

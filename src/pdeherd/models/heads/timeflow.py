@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pdeherd.data.clouds import Cloud, Samples, draw_points
 from pdeherd.data.points import points_of
-from pdeherd.models.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Request, Row
+from pdeherd.models.heads.head import BatchRow, CachedSplit, Condition, Episode, Head, HeadConfig, Paths, Request
 from pdeherd.nn.neural_field import ModulatedField
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.tokenizers.points import PointTokenizer
@@ -31,19 +31,19 @@ class TimeFlow(Head):
     takes_series: ClassVar[bool] = True
     span: Float[Tensor, ""]  # of a training window, in the user's time
 
-    def __init__(self, blueprint: Blueprint, tokenizer: PointTokenizer | None) -> None:
-        super().__init__(blueprint, tokenizer)
-        shape, settings = blueprint.shape, self.settings
+    def __init__(self, config: HeadConfig, tokenizer: PointTokenizer | None) -> None:
+        super().__init__(config, tokenizer)
+        shape, settings = config.shape, self.settings
         self.field = ModulatedField(
             1, len(self.frame.fields), shape.code_size, settings.width, settings.depth, shape.field
         )
-        self.of_condition = nn.Linear(blueprint.condition, shape.code_size, bias=False)
+        self.of_condition = nn.Linear(config.condition, shape.code_size, bias=False)
         nn.init.zeros_(self.of_condition.weight)
         self.register_buffer("span", torch.ones((), dtype=torch.float64))
 
-    def start_from(self, material: Material, samples: Samples) -> None:
-        rows = np.linspace(0, len(material.dataset) - 1, MEASURED_SERIES).astype(int)
-        self.span.fill_(max(float(np.ptp(points_of(material.dataset[row]))) for row in np.unique(rows)) or 1.0)
+    def start_from(self, split: CachedSplit, samples: Samples) -> None:
+        rows = np.linspace(0, len(split.dataset) - 1, MEASURED_SERIES).astype(int)
+        self.span.fill_(max(float(np.ptp(points_of(split.dataset[row]))) for row in np.unique(rows)) or 1.0)
 
     def blocks(self) -> list[nn.Module]:
         return [self.field.hidden]
@@ -57,11 +57,11 @@ class TimeFlow(Head):
         seen = Cloud(known.points, (known.values - mean) / deviation * (known.weights[..., None] > 0), known.weights)
         return self.field(self.field.encode(seen, self.of_condition(condition).float()), times), mean, deviation
 
-    def row(self, episode: Episode) -> Row:
+    def row(self, episode: Episode) -> BatchRow:
         """Some points are hidden at random, and in half of the rows all those after a look-back too."""
-        material, rng = episode.material, episode.rng
-        series = material.dataset[episode.row]
-        times, values, weights = draw_points(series, slice(1), material.points, rng)
+        split, rng = episode.split, episode.rng
+        series = split.dataset[episode.row]
+        times, values, weights = draw_points(series, slice(1), split.points, rng)
         times = (times - points_of(series).min()).astype(np.float32)
         end = np.ptp(times) * (rng.uniform(LOOK_BACK, 1) if rng.random() < 0.5 else 1)
         is_known = (rng.random(len(times)) < rng.uniform(0.2, 1)) & (times[:, 0] <= end) & (weights > 0)

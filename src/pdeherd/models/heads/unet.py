@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pdeherd.data.clouds import Samples
 from pdeherd.data.points import grid_points
 from pdeherd.models.backbone.continuous import CHANGE_SCALE, zeroed
-from pdeherd.models.heads.head import Blueprint, Condition, Episode, Head, Material, Paths, Request, Row
+from pdeherd.models.heads.head import BatchRow, CachedSplit, Condition, Episode, Head, HeadConfig, Paths, Request
 from pdeherd.nn.convolution import ResidualBlock
 from pdeherd.nn.losses import root_mean_square
 from pdeherd.nn.scaling import Scaling
@@ -34,8 +34,8 @@ class UNet(Head):
     takes_steady: ClassVar[bool] = False
     places: Float[Tensor, "*cells feature"]
 
-    def __init__(self, blueprint: Blueprint, tokenizer: PointTokenizer | None) -> None:
-        super().__init__(blueprint, tokenizer)
+    def __init__(self, config: HeadConfig, tokenizer: PointTokenizer | None) -> None:
+        super().__init__(config, tokenizer)
         width, dims = self.settings.width, len(self.frame.grid)
 
         def divide(points: int) -> tuple[int, int]:
@@ -56,10 +56,10 @@ class UNet(Head):
         self.coarsen = nn.ModuleList(nn.Linear(2**dims * width, width) for _ in range(levels - 1))
         self.refine = nn.ModuleList(nn.Linear(width, 2**dims * width) for _ in range(levels - 1))
         self.drop = zeroed(nn.Linear(width, numbers))
-        self.of_condition, self.of_time = nn.Linear(blueprint.condition, 2 * width), nn.Linear(2, 2 * width)
+        self.of_condition, self.of_time = nn.Linear(config.condition, 2 * width), nn.Linear(2, 2 * width)
         self.biases = nn.Linear(2 * width, len(self.stages) * 2 * width)
 
-    def start_from(self, material: Material, samples: Samples) -> None:
+    def start_from(self, split: CachedSplit, samples: Samples) -> None:
         self.scaling.fit_values(samples)
 
     def blocks(self) -> list[nn.Module]:
@@ -73,7 +73,7 @@ class UNet(Head):
         return self.tiling.cut(self.scaling.values(frames.movedim(1, -1)).movedim(-1, 1))
 
     def _biases(self, condition: Condition, times: Float[Tensor, " time"]) -> Float[Tensor, "row time stage bias"]:
-        clock = torch.stack([(times == 0).float(), (times / self.blueprint.window).clamp(max=1)], -1)
+        clock = torch.stack([(times == 0).float(), (times / self.config.window).clamp(max=1)], -1)
         hidden = F.silu(self.of_condition(condition)[:, None] + self.of_time(clock))
         return self.biases(hidden).unflatten(-1, (len(self.stages), -1))
 
@@ -100,9 +100,9 @@ class UNet(Head):
         with torch.autocast(current.device.type, enabled=False):
             return current + CHANGE_SCALE * self.drop(cells)
 
-    def row(self, episode: Episode) -> Row:
-        assert episode.shown
-        return {"frames": episode.shown.values}
+    def row(self, episode: Episode) -> BatchRow:
+        assert episode.observation
+        return {"frames": episode.observation.values}
 
     def loss(self, batch: Batch, condition: Condition) -> Metrics:
         rows, frames = batch["frames"].shape[:2]

@@ -15,7 +15,8 @@ from jaxtyping import Bool, Complex, Float, Int
 from torch import Tensor
 from torch.fft import irfft, rfft
 
-from pdeherd.models.backbone.precedent import ByRow, last_of
+from pdeherd.models.backbone.context import ByRow
+from pdeherd.models.backbone.mode_regression import last_of
 
 POWERS = 3
 POWER_GAIN = 0.3  # higher powers are held nearer to zero
@@ -34,7 +35,7 @@ class Form:
     drifts: bool = False  # a shift of the whole frame is taken out first
 
 
-RING_FORMS = (
+PERIODIC_FORMS = (
     Form((*product([1], [1, 2, 3, 4], [5, 15, 45]), *product([2], [1], [5, 15, 45])), 1e-4, 4, drifts=True),
     Form((*product([1], [0, 1, 2], [32]), *product([2, 3], [0, 1], [32])), 1e-4, 4),
     Form((*product([1], [0, 1, 2], [24]), (2, 1, 24)), 1e-5, 3, differences=1),
@@ -118,7 +119,7 @@ def _regress(products: Float[Tensor, "*lead column column"], ridge: float) -> tu
 
 
 @dataclass(frozen=True)
-class Laws(ByRow):
+class LocalRegressions(ByRow):
     multipliers: Complex[Tensor, "*lead channel law power mode"]
     drift: Complex[Tensor, "*lead channel law mode"]
     forcing: Complex[Tensor, "*lead time channel law mode"]
@@ -133,7 +134,7 @@ class Laws(ByRow):
         is_earlier: Bool[Tensor, "trajectory earlier"],
         frames: int,
         forms: tuple[Form, ...],
-    ) -> "Laws":
+    ) -> "LocalRegressions":
         spectra, points = _spectra(lines.transpose(2, 3).clamp(-LARGEST, LARGEST)), lines.shape[-1]
         pool, last = is_earlier.double(), last_of(is_earlier).float().argmax(1)
         drifts = {False: torch.ones_like(spectra[..., 0, 0, :])}
@@ -182,12 +183,12 @@ class Laws(ByRow):
 
 
 def mirrored(lines: Float[Tensor, "*lead channel x"]) -> Float[Tensor, "*lead 2*channel 2*x-2"]:
-    """Rings that stand for a line between walls: of no slope at its ends, and of fixed values there."""
+    """Periodic extensions of a bounded line: an even one for Neumann ends, and an odd one for Dirichlet ends."""
     level = lines - torch.lerp(
         lines[..., :1], lines[..., -1:], torch.linspace(0, 1, lines.shape[-1], device=lines.device)
     )
     return torch.cat([torch.cat([u, sign * u[..., 1:-1].flip(-1)], -1) for u, sign in ((lines, 1), (level, -1))], -2)
 
 
-def unmirrored(rings: Float[Tensor, "*lead 2*channel law 2*x-2"]) -> Float[Tensor, "*lead channel 2*law x"]:
-    return torch.cat(rings[..., : rings.shape[-1] // 2 + 1].chunk(2, -3), -2)
+def unmirrored(extended: Float[Tensor, "*lead 2*channel law 2*x-2"]) -> Float[Tensor, "*lead channel 2*law x"]:
+    return torch.cat(extended[..., : extended.shape[-1] // 2 + 1].chunk(2, -3), -2)

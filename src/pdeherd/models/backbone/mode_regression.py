@@ -1,18 +1,19 @@
-"""What earlier trajectories tell a later one directly, without attention having to work it out.
+"""Per-mode least squares (DMD in Fourier space), and the previous example as an input.
 
-Two things: the previous trajectory at the same time and place, which shares any forcing; and, where the examples obey a
-linear law that is the same everywhere, that law itself, fitted by least squares to each Fourier mode.
+Where the examples obey a linear law that is the same everywhere, each Fourier mode k steps as u_k <- (1 + a_k) u_k, and
+a_k is fitted to them by least squares. The previous example at the same time and place shares any forcing with the
+query, so its tokens are kept too. Attention then has to work out neither.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from pdeherd.models.backbone.context import ByRow
 from pdeherd.tokenizers.base import FrameTokens, Tokens
 from pdeherd.tokenizers.modal import from_standard, to_standard
 
@@ -53,20 +54,8 @@ def last_of(is_earlier: Bool[Tensor, "trajectory earlier"]) -> Bool[Tensor, "tra
     return is_earlier & (is_earlier.cumsum(1) == is_earlier.sum(1, keepdim=True))
 
 
-class ByRow:
-    """A record of tensors that share their leading axes."""
-
-    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        return type(self)(*(change(part) for part in vars(self).values()))
-
-    def follow(self, other: Self, draws: int) -> None:
-        """Take over its values in place, with each of its rows for `draws` rows."""
-        for own, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
-            own.unflatten(0, (-1, draws)).copy_(theirs[:, None])
-
-
 @dataclass(frozen=True)
-class Precedent(ByRow):
+class ModeRegression(ByRow):
     aligned: Float[Tensor, "*lead time cell feature"]
     trust: Float[Tensor, "*lead channel_modes"]
     factor: Float[Tensor, "*lead channel_modes 2"]  # complex: a mode's change in a step, over the mode
@@ -79,7 +68,7 @@ class Precedent(ByRow):
         kind: FrameTokens,
         is_earlier: Bool[Tensor, "trajectory earlier"],
         frames: int,
-    ) -> "Precedent":
+    ) -> "ModeRegression":
         """For trajectories of `frames` frames, each of which follows some of those in `tokens`."""
         axes, pool = _axes(kind), is_earlier.double()
         spectra = torch.fft.rfftn(to_standard(tokens, kind), dim=axes).to(torch.complex128)
@@ -121,12 +110,12 @@ class Precedent(ByRow):
         aligned = torch.cat([F.pad(part, (0, 0, 0, 0, 0, frames - part.shape[2])) for part in parts], -1)
         return cls(aligned, trust.float(), factor.float(), source.float())
 
-    def with_law_only_for(self, kept: Bool[Tensor, "row trajectory"]) -> "Precedent":
+    def with_law_only_for(self, kept: Bool[Tensor, "row trajectory"]) -> "ModeRegression":
         def masked(part: Tensor) -> Tensor:
             return part * kept.view(*kept.shape, *[1] * (part.ndim - 2))
 
         aligned = torch.cat([self.aligned[..., :-1], masked(self.aligned[..., -1:])], -1)
-        return Precedent(aligned, masked(self.trust), masked(self.factor), masked(self.source))
+        return ModeRegression(aligned, masked(self.trust), masked(self.factor), masked(self.source))
 
     def step(self, current: Tokens, change: Tokens, kind: FrameTokens) -> Tokens:
         """The next frame: by the law in the modes that are trusted, and by `change` in the others."""

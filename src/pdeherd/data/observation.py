@@ -1,4 +1,4 @@
-"""Frames that a model is shown, on a grid or on points."""
+"""Frames that a model observes, on a grid or on points."""
 
 import math
 from dataclasses import dataclass
@@ -14,17 +14,17 @@ from pdeherd.runtime.errors import PdeherdError
 
 
 @dataclass(frozen=True)
-class Shown:
+class Observation:
     values: Float[Tensor, "time channel *space"]
     points: Float[Tensor, "point axis"] | None = None
 
     @classmethod
-    def of(cls, trajectory: Trajectory, frames: slice = slice(None)) -> "Shown":
+    def of(cls, trajectory: Trajectory, frames: slice = slice(None)) -> "Observation":
         points = None if trajectory.points is None else torch.tensor(trajectory.points)
         return cls(torch.tensor(trajectory.values[frames]), points)
 
-    def during(self, frames: slice) -> "Shown":
-        return Shown(self.values[frames], self.points)
+    def during(self, frames: slice) -> "Observation":
+        return Observation(self.values[frames], self.points)
 
     def flat(self) -> tuple[Float[Tensor, "time channel point"], Float[Tensor, "point axis"]]:
         if self.points is not None:
