@@ -119,7 +119,8 @@ def test_real_xdmf_with_parts_of_arrays(real, name):
     with h5py.File(real / "ogstools/2D_single_fracture_HT.h5") as file:
         mesh = file["meshes/2D_single_fracture"]
         expected = np.dstack([mesh[name] for name in ("darcy_velocity", "pressure", "temperature")])
-        assert_array_equal(data[0].values, expected.swapaxes(1, 2))
+        np.testing.assert_allclose(data[0].values, expected.swapaxes(1, 2), rtol=0, atol=1e-30)
+        assert not data[0].values[:, 1].any()  # only rounding in the file
         assert_array_equal(data[0].points, mesh["geometry"][0, :, :2])
         assert_array_equal(data[0].times, file["times"])
 

@@ -33,7 +33,10 @@ class Snapshot:
     def components(self, name: str) -> Float[np.ndarray, "component point"]:
         if name not in self.is_real:
             raise UnknownKey(f"{self.name} has no array '{name}'. It holds: {', '.join(self.is_real) or 'none'}.", name)
-        return np.reshape(self.array(name), (len(self.points), -1)).T
+        values = np.reshape(self.array(name), (len(self.points), -1)).T
+        # A solver's rounding in one component of a vector would otherwise be scaled up into a field of noise.
+        peaks = np.nan_to_num(np.abs(values)).max(1, keepdims=True)
+        return values * (peaks >= np.finfo(float).eps * peaks.max())
 
 
 @dataclass(frozen=True)
