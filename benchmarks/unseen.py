@@ -30,9 +30,7 @@ def built_in(model: Any, name: str, split: str) -> None:
         scaled = replace(data, read=lambda row, data=data, amplitude=amplitude: amplitude * data.read(row))
         cases = pose(scaled, EvaluationSettings(), FRAMES, 1).load(slice(None))
         forecasts = model.forecast_all([case.problem for case in cases], FRAMES - 1, 1)
-        each = [
-            Outcome.of(case, own, None, None).errors["forecast"] for case, own in zip(cases, forecasts, strict=True)
-        ]
+        each = [Outcome.of(case, own).errors["forecast"] for case, own in zip(cases, forecasts, strict=True)]
         errors.append(f"{np.mean([own.relative_l2() for own in each]):.4f} on {points} points at {amplitude:g}")
     print(f"{name}: {', '.join(errors)}")
 

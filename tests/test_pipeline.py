@@ -7,10 +7,10 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import drifting_waves, evaluation, pdeherd, refusal, snapshot
+from helpers import drifting_waves, error, evaluation, pdeherd, refusal, snapshot
 
 import pdeherd as library
-from pdeherd.evaluation.calibration import best_trial
+from pdeherd.evaluation.calibration import Validation, best_trial
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 
 shares_runs = pytest.mark.xdist_group("trained")
@@ -181,9 +181,9 @@ def test_a_small_field_beside_a_large_one_has_its_own_figure_and_its_own_place(t
     np.savez(tmp_path / "u.npz", p=1e5 + 300 * values, v=0.01 * values)
     data = f"data.path={tmp_path / 'u.npz'}", "data.key=p,v"
     pdeherd("pretrain", *data, "train.steps=1", "train.rate=1e-9", output=tmp_path / "run")
-    pdeherd("evaluate", *data, "evaluation.trajectories=40", model=tmp_path / "run", output=tmp_path)
-    repeated = np.linalg.norm(values[:, 1:] - values[:, :1]) / np.linalg.norm(
-        values[:, 1:]
-    )  # as an untrained model does
+    values = drifting_waves(seed=1)
+    np.savez(tmp_path / "fresh.npz", p=1e5 + 300 * values, v=0.01 * values)
+    fresh = f"data.path={tmp_path / 'fresh.npz'}", "data.key=v,p", "evaluation.trajectories=40"
+    pdeherd("evaluate", *fresh, model=tmp_path / "run", output=tmp_path)
+    repeated = error(values[:, :1], values[:, 1:])  # as an untrained model does
     assert evaluation(tmp_path)["by_field"] == pytest.approx({"p": repeated, "v": repeated}, rel=0.02)
-    assert "takes them as p, v" in refusal("evaluate", data[0], "data.key=v,p", model=tmp_path / "run")

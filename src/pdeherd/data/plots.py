@@ -122,9 +122,8 @@ class Domain:
         panel.locator_params(nbins=4)
         if self.points is None:
             frame = frame.transpose(self._order)
-            return _image(
-                panel, *self.coordinates, (frame[..., frame.shape[2] // 2] if frame.ndim > 2 else frame).T, colours
-            )
+            across, up = self.coordinates
+            return _image(panel, across, up, (frame[..., frame.shape[2] // 2] if frame.ndim > 2 else frame).T, colours)
         every = slice(None, None, 1 + len(frame) // MOST_DRAWN)
         across, up = (line[every] for line in self.coordinates)
         panel.margins(0.02)

@@ -14,7 +14,7 @@ from pdeherd.data.clouds import Samples
 from pdeherd.data.dataset import Trajectory, Values
 from pdeherd.data.points import points_of
 from pdeherd.evaluation.cases import Case, Cases
-from pdeherd.evaluation.evaluator import PICTURED_CASES, Evaluator
+from pdeherd.evaluation.evaluator import Evaluator
 from pdeherd.evaluation.metrics import finite
 from pdeherd.evaluation.report import Report
 from pdeherd.evaluation.scores import Scores
@@ -63,7 +63,7 @@ class AirfoilEvaluator(Evaluator):
 
     def pictures(self, cases: Cases) -> dict[str, Figure]:
         pictures = {}
-        for index, case in enumerate(cases.at_most(PICTURED_CASES).load(slice(None))):
+        for index, case in enumerate(cases.at_most(self.pictured).load(slice(None))):
             flow, wall = self._flow(case), slice(wall_count(case.problem.history))
             truth = np.stack([points_of(case.problem.history)[wall, 0], 2 * case.truth[0, 2, wall] / flow.speed**2])
             pictures[f"forecast {index}"] = flow_figure(flow, truth)

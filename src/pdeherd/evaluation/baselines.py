@@ -1,10 +1,11 @@
 """Forecasts that need no network. None of them reads a frame that is scored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
+from jaxtyping import Float
 
 from pdeherd.data.dataset import Dataset, Trajectory, Values
 from pdeherd.data.points import points_of
@@ -12,6 +13,7 @@ from pdeherd.evaluation.cases import Case, Cases
 from pdeherd.evaluation.dmd import DMD, Snapshots
 from pdeherd.evaluation.metrics import Errors
 
+Totals = Float[np.ndarray, "sums_and_counts channel *space"]
 NAMES = {"persistence": "last frame repeated", "mean": "mean field", "dmd": "DMD"}
 MEAN_VALUES, POOLED_CASES, POOLED_POINTS = 1 << 28, 100, 1 << 21
 DMD_PAIRS, DMD_VALUES, DMD_TRIALS = 1024, 1 << 24, 24
@@ -45,20 +47,20 @@ def _given(case: Case) -> list[Values]:
     return [each.values for each in (history, *case.problem.examples) if _same_points(each, history)]
 
 
-def _mean_of(sums: np.ndarray, counts: np.ndarray, case: Case) -> Values:
+def _mean_of(totals: Totals, case: Case) -> Values:
     """Where nothing was counted, the last known frame stands in."""
-    sought = slice(-case.truth.shape[1], None)
+    (sums, counts), sought = totals, slice(-case.truth.shape[1], None)
     return np.where(counts > 0, sums / np.maximum(counts, 1), case.last_known)[None, sought]
 
 
-def _sums(values: Values) -> np.ndarray:
-    return np.stack([np.nansum(values, 0, np.float64), (~np.isnan(values)).sum(0)])
+def _totals(runs: Iterable[Values]) -> Totals:
+    return reduce(np.add, (np.stack([np.nansum(run, 0, np.float64), (~np.isnan(run)).sum(0)]) for run in runs))
 
 
 def _own_mean(case: Case) -> Values | None:
     is_steady = case.truth.shape[1] < case.problem.history.values.shape[1]
     runs = _given(case)[is_steady:]
-    return _mean_of(*sum(map(_sums, runs)), case) if runs else None  # type: ignore[misc]
+    return _mean_of(_totals(runs), case) if runs else None
 
 
 def _evenly(dataset: Dataset, count: int) -> list[int]:
@@ -76,17 +78,17 @@ def training_mean(train: Dataset) -> Baseline:
     description = "the mean of the training split"
     description += f", from {len(rows)} of its {len(train)} trajectories" * (len(rows) < len(train))
     if not train.points:
-        total = sum(_sums(train.read(row)) for row in rows)
-        return Baseline(lambda case: _mean_of(*total, case), description)  # type: ignore[misc]
-    pooled = [(points_of(each), _sums(each.values)) for each in map(train.__getitem__, rows)]
+        return Baseline(partial(_mean_of, _totals(map(train.read, rows))), description)
+    pooled = [(points_of(each), _totals([each.values])) for each in map(train.__getitem__, rows)]
     tree, sums = KDTree(np.concatenate([at for at, _ in pooled])), np.concatenate([own for _, own in pooled], -1)
-    shared = sum(own for _, own in pooled) if all(np.array_equal(at, first.points) for at, _ in pooled) else None  # type: ignore[arg-type]
+    is_one_mesh = all(np.array_equal(at, points_of(first)) for at, _ in pooled)
+    shared = np.sum([own for _, own in pooled], 0) if is_one_mesh else None
 
     def forecast(case: Case) -> Values:
         if shared is not None and _same_points(case.problem.history, first):
-            return _mean_of(*shared, case)  # type: ignore[misc]
+            return _mean_of(shared, case)
         nearest = tree.query(points_of(case.problem.history), range(1, len(rows) + 1))[1]
-        return _mean_of(*sums[..., nearest].sum(-1), case)
+        return _mean_of(sums[..., nearest].sum(-1), case)
 
     return Baseline(forecast, description)
 
@@ -127,7 +129,7 @@ def best_dmd(train: Dataset | None, validation: Cases | None) -> Baseline:
     for part in trials.batches(1):
         for case in trials.load(part):
             if not case.has_vanished:
-                errors = [Errors.of(each.forecast(case), case.truth[: case.steps]) for each in candidates]
+                errors = Errors.of_each((each.forecast(case) for each in candidates), case.truth[: case.steps])
                 totals += [each.relative_l2() for each in errors]
     best = candidates[int(np.argmin(np.where(np.isnan(totals), np.inf, totals)))]
     return Baseline(best.forecast, f"{best.description}, as chosen on validation data")

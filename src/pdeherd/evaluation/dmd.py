@@ -8,9 +8,20 @@ import numpy as np
 from jaxtyping import Float
 
 from pdeherd.data.dataset import Values
+from pdeherd.evaluation.metrics import ratio
 
 Frame = Float[np.ndarray, "channel *space"]
 ROUNDING = 1e-6  # singular values below this share of the largest are the rounding of float32
+
+
+def _centre(frames: Values) -> Frame:
+    """Remove the mean in place and return it. Masked points become zero."""
+    is_masked = np.isnan(frames)
+    frames[is_masked] = 0
+    mean = ratio(frames.sum(0), len(frames) - is_masked.sum(0))
+    frames -= mean
+    frames[is_masked] = 0
+    return mean
 
 
 class Snapshots:
@@ -18,22 +29,22 @@ class Snapshots:
 
     def __init__(self, runs: Sequence[Values]) -> None:
         before, after = (
-            np.ma.masked_invalid(np.concatenate([run[frames] for run in runs], dtype=np.float64))
-            for frames in (slice(-1), slice(1, None))
+            np.concatenate([run[frames] for run in runs], dtype=np.float64) for frames in (slice(-1), slice(1, None))
         )
-        self.shape = before.shape[1:]
-        deviation = before.std((0, *range(2, before.ndim)), keepdims=True)[0].filled(0)
-        self.scale = np.where(deviation > 0, deviation, 1)
-        self.mean_before, self.mean_after = before.mean(0).filled(np.nan), after.mean(0).filled(np.nan)
-        first, second = self.centred(before.filled(np.nan)), self.centred(after.filled(np.nan), self.mean_after)
-        left, singular, right = np.linalg.svd(first, full_matrices=False)
-        rank = int((singular > ROUNDING * max(singular[0], self.scale.size**0.5)).sum())
-        self.singular, self.basis = singular[:rank], right[:rank]
-        self.images = (left[:, :rank] / self.singular).T @ second  # where one step takes each vector of the basis
+        self.shape, self.mean_before, self.mean_after = before.shape[1:], _centre(before), _centre(after)
+        first, second = (part.reshape(len(part), self.shape[0], -1) for part in (before, after))
+        deviation = np.sqrt(np.einsum("fcp,fcp->c", first, first) / first[:, 0].size)
+        self.scale = np.where(deviation > 0, deviation, 1).reshape(-1, *[1] * len(self.shape[1:]))
+        first, second = (np.divide(part, self.scale, out=part).reshape(len(part), -1) for part in (before, after))
+        # The method of snapshots: frames are far fewer than points.
+        squares, vectors = np.linalg.eigh(first @ first.T)
+        kept = np.flatnonzero(squares > ROUNDING**2 * max(squares[-1], 1))[::-1]
+        self.singular = np.sqrt(squares[kept])
+        weights = (vectors[:, kept] / self.singular).T
+        self.basis, self.images = weights @ first, weights @ second  # the images are the basis after one step
 
-    def centred(self, frames: Float[np.ndarray, "frame channel *space"], mean: Frame | None = None) -> np.ndarray:
-        scaled = (frames - (self.mean_before if mean is None else mean)) / self.scale
-        return np.where(np.isnan(scaled), 0, scaled).reshape(len(frames), -1)
+    def centred(self, frames: Float[np.ndarray, "frame channel *space"]) -> Float[np.ndarray, "frame value"]:
+        return np.nan_to_num((frames - self.mean_before) / self.scale).reshape(len(frames), -1)
 
     def rank_for(self, frame: Frame) -> int:
         """Modes that are weaker than the part of `frame` that no mode holds cannot be told from noise."""

@@ -27,7 +27,7 @@ from pdeherd.models.model import Model
 from pdeherd.runtime.world import World
 
 Result = TypeVar("Result")
-PICTURED_CASES, MOST_SWEPT_EXAMPLES, SWEPT_HISTORIES = 3, 5, (1, 2, 3, 5)
+MOST_SWEPT_EXAMPLES, SWEPT_HISTORIES = 5, (1, 2, 3, 5)
 
 
 @dataclass
@@ -40,6 +40,7 @@ class Evaluator:
     data: DataSettings
     splits: SplitSource
     world: World
+    pictured: int = 3  # cases
 
     @cached_property
     def protocol(self) -> Protocol:
@@ -149,7 +150,7 @@ class Evaluator:
         return tables
 
     def pictures(self, cases: Cases) -> dict[str, Figure]:
-        shown, pictures = cases.at_most(PICTURED_CASES).load(slice(None)), {}
+        shown, pictures = cases.at_most(self.pictured).load(slice(None)), {}
         for index, case in enumerate(shown):
             if isinstance(result := self.forecasts([case], self.settings.samples)[0], Forecast):
                 channel = index % len(result.fields)

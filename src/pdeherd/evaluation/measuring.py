@@ -41,15 +41,14 @@ def measure(
 ) -> Report:
     """The sources are the splits of each of the settings' datasets, and of each that its mixture holds out."""
     evaluator = next(each for each in EVALUATORS if isinstance(model, each.measures))
+    is_mixture = len(sources) + len(held_out_sources) > 1
 
     def reports(datasets: Sequence[DataSettings], sources: Sequence[SplitSource]) -> dict[str, Report]:
         found: dict[str, Report] = {}
         for data, splits in zip(datasets, sources, strict=True):
             name = f"{data.name} ({len(found) + 1})" if data.name in found else data.name
-            found[name] = evaluator(model, settings.evaluation, data, splits, world).report()
+            found[name] = evaluator(model, settings.evaluation, data, splits, world, 1 if is_mixture else 3).report()
         return found
 
     trained_on, unseen = reports(settings.datasets, sources), reports(settings.mixture.held_out, held_out_sources)
-    if len(trained_on) == 1 and not unseen:
-        return next(iter(trained_on.values()))
-    return Report.of_mixture(trained_on, unseen)
+    return Report.of_mixture(trained_on, unseen) if is_mixture else next(iter(trained_on.values()))

@@ -44,18 +44,25 @@ class Errors:
     variance: Float[np.ndarray, " channel"]  # of the truth, over all steps and points
 
     @classmethod
-    def of(cls, guess: Values | None, truth: Values) -> "Errors":
+    def of_each(cls, guesses: Iterable[Values | None], truth: Values) -> list["Errors"]:
         true = truth.reshape(*truth.shape[:2], -1).astype(np.float64)
-        counts = ~np.isnan(true)
-        points, true = counts.sum(2), np.where(counts, true, 0)
-        mean = ratio(true.sum((0, 2)), points.sum(0))
-        variance = ratio(np.square(np.where(counts, true - mean[:, None], 0)).sum((0, 2)), points.sum(0))
-        squares = np.full(points.shape, np.nan)
-        if guess is not None:
-            with np.errstate(over="ignore", invalid="ignore"):
-                squares = np.square(np.where(counts, guess.reshape(*guess.shape[:2], -1) - true, 0)).sum(2)
-            squares = squares if np.isfinite(squares).all() else np.full(points.shape, np.inf)
-        return cls(squares, np.square(true).sum(2), points, variance)
+        is_masked = np.isnan(true)
+        points, true[is_masked] = true.shape[2] - is_masked.sum(2), 0
+
+        def squares(guess: np.ndarray) -> ByStep:
+            miss = guess - true
+            miss[is_masked] = 0
+            return np.einsum("scp,scp->sc", miss, miss)
+
+        def errors(guess: Values | None) -> ByStep:
+            if guess is None:
+                return np.full(points.shape, np.nan)
+            found = squares(guess.reshape(*guess.shape[:2], -1))
+            return found if np.isfinite(found).all() else np.full(points.shape, np.inf)
+
+        variance = ratio(squares(ratio(true.sum((0, 2)), points.sum(0))[:, None]).sum(0), points.sum(0))
+        size = squares(np.zeros(1))
+        return [cls(errors(guess), size, points, variance) for guess in guesses]
 
     @property
     def has_failed(self) -> bool:

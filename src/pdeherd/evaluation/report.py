@@ -45,8 +45,11 @@ class Report:
         figures["notes"] = [f"{name}: {note}" for name, own in everything.items() for note in own.figures["notes"]]
         for group, reports in (("datasets", trained_on), ("held_out", held_out)):
             figures[group] = {name: report.figures for name, report in reports.items()}
-        drawn = {name: report.pictures.get("forecast 0") for name, report in everything.items()}
-        pictures = {f"forecast of {name}": picture for name, picture in drawn.items() if picture}  # on the first rank
+        pictures = {
+            f"{name}: {kind.removesuffix(' 0')}": picture
+            for name, report in everything.items()
+            for kind, picture in report.pictures.items()
+        }
         return cls(figures, pictures)
 
     def write(self, folder: Path, title: str, settings: dict[str, Any]) -> None:

@@ -30,12 +30,17 @@ class Outcome:
 
     @classmethod
     def of(
-        cls, case: Case, result: Forecast | Runaway, beside: dict[str, Baseline] | None, spectrum: Spectrum | None
+        cls,
+        case: Case,
+        result: Forecast | Runaway,
+        beside: dict[str, Baseline] | None = None,
+        spectrum: Spectrum | None = None,
     ) -> "Outcome":
         truth = case.truth[: case.steps]
         guess = result.mean if isinstance(result, Forecast) else np.full(truth.shape, np.inf)
-        errors = {name: Errors.of(baseline.forecast(case), truth) for name, baseline in (beside or {}).items()}
-        outcome = cls({FORECAST: Errors.of(guess, truth), **errors}, case.has_vanished, case.newly_unmasked)
+        guesses = {FORECAST: guess} | {name: baseline.forecast(case) for name, baseline in (beside or {}).items()}
+        errors = dict(zip(guesses, Errors.of_each(guesses.values(), truth), strict=True))
+        outcome = cls(errors, case.has_vanished, case.newly_unmasked)
         if outcome.errors[FORECAST].has_failed:
             is_sound = (np.isfinite(guess) | np.isnan(truth)).reshape(len(truth), -1).all(1)
             return replace(
@@ -44,7 +49,8 @@ class Outcome:
         if beside is None:
             return outcome
         means = np.stack([spatial_means(each, truth) for each in (truth, guess)])
-        spectra = spectrum and np.stack([spectrum(each[[0, -1]], truth[[0, -1]]) for each in (truth, guess)])
+        ends = [each[[0, -1]] for each in (truth, guess)]
+        spectra = np.stack([spectrum(each, ends[0]) for each in ends]) if spectrum else None
         return replace(outcome, correlation=correlation(guess, truth), means=means, spectra=spectra)
 
 
@@ -89,7 +95,7 @@ class Scores:
         cases, finished, names = self.cases, self.finished, list(self.outcomes[0].errors)
         baselines = list(dict.fromkeys([*NAMES, *names[1:]]))
         defined = [each for each in self._relative(FORECAST) if not np.isnan(each)]
-        figures = {
+        figures: dict[str, Any] = {
             "relative_l2": self.relative_l2(),
             "relative_l2_median": finite(np.quantile(defined, 0.5, method="lower")) if defined else None,
             "by_field": self.by_field(),

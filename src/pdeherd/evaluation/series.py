@@ -25,7 +25,7 @@ def interpolated(case: Case) -> Values:
 
 
 def level(case: Case) -> Values:
-    return np.nanmean(case.problem.history.values, 2, np.float64, keepdims=True)
+    return np.asarray(np.nanmean(case.problem.history.values, 2, np.float64, keepdims=True))
 
 
 class SeriesEvaluator(Evaluator):
