@@ -45,6 +45,8 @@ def unused_keys(settings: "Settings") -> Iterator[tuple[str, str]]:
     if objective == "next_frame":
         yield "evaluation.generated", "only models that draw token by token generate whole trajectories"
     for name, train in (("train", settings.train), ("tokenizer.train", tokenizer.train)):
+        if train.seconds:
+            yield f"{name}.epochs", f"{name}.seconds sets the length"
         if train.optimizer != "muon":
             yield f"{name}.adam_ratio", f"it is for {name}.optimizer=muon"
     if len(settings.datasets) == len(settings.mixture.datasets):

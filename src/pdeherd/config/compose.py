@@ -34,6 +34,7 @@ from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.model_folder import backbone_folder, describe
 
 DEFAULT_RECIPE = "herd_1d"
+EPOCHS_OF_FILES = 1000
 GROUPS = ("recipe", "size", "data", "benchmark")
 KINDS = ("head.kind", "tokenizer.kind")
 TYPES = keys_of(Settings) | dict.fromkeys(GROUPS, str)
@@ -59,8 +60,19 @@ def compose(overrides: Mapping[str, Any], ranks: int | None = None) -> Settings:
     own |= typed({key: overrides[key] for key in own.keys() & overrides.keys()}, TYPES | part_keys(base))
     settings = _checked(assigned(base, own), own, base)
     refuse_unused(settings, own, base)
-    settings = check(Settings, applicable(settings))
+    is_from_recipe = not (is_complete(file) or is_old(file) or wanted.get("benchmark"))
+    settings = check(Settings, applicable(_with_epochs(settings, own, is_from_recipe)))
     return settings if "train.batch" in wanted else with_batch_for_ranks(settings, ranks)
+
+
+def _with_epochs(settings: Settings, own: Values, is_from_recipe: bool) -> Settings:
+    """Recipes' lengths suit the built-in data, and a user's grids may be far fewer. A requested length holds."""
+    values, changes = settings.model_dump(), dict[str, float | None]()
+    may_be_few = is_from_recipe and settings.data.path and not (settings.mixture.datasets or settings.on_points)
+    for name, train in (("train", settings.train), ("tokenizer.train", settings.tokenizer.train)):
+        if f"{name}.epochs" not in own and (f"{name}.steps" in own or may_be_few):
+            changes[f"{name}.epochs"] = None if f"{name}.steps" in own else train.epochs or EPOCHS_OF_FILES
+    return check(Settings, assigned(values, changes))
 
 
 def import_named_plugins(overrides: Mapping[str, Any]) -> None:

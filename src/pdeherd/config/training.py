@@ -16,6 +16,7 @@ from pdeherd.runtime.choices import Precision
 class TrainSettings(Section):
     steps: PositiveInt = 1000
     seconds: PositiveFloat | None = None
+    epochs: PositiveFloat | None = None
     batch: PositiveInt = 8
     accumulation: PositiveInt = 1
     optimizer: Literal["muon", "adamw"] = "muon"

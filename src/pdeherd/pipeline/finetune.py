@@ -39,6 +39,7 @@ class HeadRun(Run):
         weights += [checksum(self.tokenizer_folder / "weights.safetensors")] if self.tokenizer_folder else []
         self.inputs, self.sources = fingerprint(self.splits.key, weights), [self.splits]
         self.shortest = min(int(dataset.frames.min()) for dataset in self.datasets.values())
+        self.frames_per_row = min(settings.data.window, self.shortest)
 
     def _check_data(self) -> None:
         train, recipe = self.datasets["train"], f"recipe={self.settings.recipe}"

@@ -37,6 +37,7 @@ class BackboneRun(Run):
         self.tokenizer_folder = shards[0].folder / "tokenizer"
         self.pretraining = Pretraining(settings, shards, pretrained and self._start(pretrained))
         self.axes |= {len(source.tokenizer.frame.grid) for source in self.pretraining.sources}
+        self.frames_per_row = self.pretraining.frames_per_row
         weights = [pretrained.checksum] if pretrained else []
         self.inputs = BY_ORIGIN + fingerprint([each.origin for each in shards], weights)
         world.on_first_rank(lambda: migrate_inputs(self.folder, settings, self.inputs))

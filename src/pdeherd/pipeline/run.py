@@ -21,6 +21,7 @@ from pdeherd.models import storage
 from pdeherd.models.card import model_card
 from pdeherd.pipeline import run_folder
 from pdeherd.pipeline.run_folder import RESULTS, check_free_or_same
+from pdeherd.pipeline.run_length import within_epochs
 from pdeherd.pipeline.splits import record_of
 from pdeherd.runtime import hub
 from pdeherd.runtime.cache import locked
@@ -43,6 +44,7 @@ class Run(ABC):
     label: str
     inputs: str  # stands for the content that is trained on
     sources: Sequence[SplitSource]  # of each dataset
+    frames_per_row: float  # of a batch, over the number of views that each frame has
     tokenizer_folder: Path | None = None  # a trained tokenizer, of which the run keeps a copy
 
     def __init__(self, settings: Settings, world: World) -> None:
@@ -118,8 +120,9 @@ class Run(ABC):
         count = sum(weight.numel() for weight in task.parameters() if weight.requires_grad)
         say(f"{self.label} {count:,} parameters{'; compiling may hold up the first steps' * settings.train.compile}")
         tracker = Tracker(folder, settings.wandb, shareable(self.described))
+        train = within_epochs(settings.train, "train", self.sources, self.frames_per_row)
         return Training(
-            self.label, task, settings.train, world, tracker, self.checkpoints, settings.seed, self._upload_snapshot
+            self.label, task, train, world, tracker, self.checkpoints, settings.seed, self._upload_snapshot
         ).run()
 
     def _finish(self, model: storage.Model, is_stored: bool) -> None:

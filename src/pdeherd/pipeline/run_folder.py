@@ -65,6 +65,8 @@ def check_free_or_same(folder: Path, settings: Settings) -> None:
         return  # that run stopped before it had anything to keep
     before, after = (flatten(learnt_by_run(each)) for each in (earlier, settings))
     changed = [key for key in before | after if before.get(key) != after.get(key)]
+    # A run that began without a ceiling on its epochs keeps its length, which its checkpoints hold.
+    changed = [key for key in changed if before.get(key) or not key.endswith("train.epochs")]
     if changed:
         lines = [f"  {key}: {before.get(key)} there, {after.get(key)} now" for key in changed[:8]]
         lines += [f"  and {len(changed) - 8} more"] if len(changed) > 8 else []

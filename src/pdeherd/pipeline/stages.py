@@ -18,6 +18,7 @@ from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.readers.split_names import MAIN_SPLITS
 from pdeherd.data.symmetry import Symmetries
+from pdeherd.pipeline.run_length import within_epochs
 from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.cache import cache_folder, ensure
 from pdeherd.runtime.console import say
@@ -104,6 +105,7 @@ class Stages:
         if task is None:
             world.on_first_rank(lambda: _publish(tokenizer, fitting, folder))
             return
+        train = within_epochs(train, "tokenizer.train", [self.splits], 1)
         tracker = Tracker(folder, settings.wandb, settings.tokenizer.model_dump())
         checkpoints = Checkpoints(folder / "checkpoints", train.keep_checkpoints, folder.name)
         weights = Training("Tokenizer", task, train, world, tracker, checkpoints, settings.seed).run()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 
 import torch
 
@@ -72,6 +73,12 @@ class Pretraining:
     @property
     def most_examples(self) -> int:
         return max(max(pack) for source in self.sources for pack in source.samplers["train"].packs) - 1
+
+    @property
+    def frames_per_row(self) -> float:
+        """Over the number of views that the shards hold of each frame."""
+        sampler = self.sources[0].samplers["train"]
+        return fmean(map(sum, sampler.packs)) * self.window / sampler.shards.views("train")
 
     def untrained(self) -> PretrainTask:
         settings, tokens = self.settings, self.tokenizer.tokens
