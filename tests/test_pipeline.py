@@ -153,7 +153,8 @@ def test_the_temperature_is_chosen_on_validation_data_by_crps(tmp_path, monkeypa
     np.testing.assert_array_equal(seen[0][0].values, library.open_dataset(tmp_path / "data/validation")[0].values)
     best = best_trial(evaluation(tmp_path / "run")["temperature_trials"])
     assert (
-        json.loads((tmp_path / "run/model/pdeherd.json").read_text())["sampling"]["temperature"] == best["temperature"]
+        json.loads((tmp_path / "run/model/pdeherd.json").read_text())["calibration"]["temperature"]
+        == best["temperature"]
     )
 
 

@@ -1,5 +1,7 @@
 """The run of a head, alone or attached to a backbone."""
 
+from pathlib import Path
+
 import torch
 
 from pdeherd.config.registry import HEADS
