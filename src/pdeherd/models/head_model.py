@@ -34,7 +34,9 @@ class HeadModel(Model):
         self.head, self.attachment = head, attachment
         self.network = nn.ModuleDict({"head": head} | ({"attachment": attachment} if attachment else {})).eval()
         self.frame, self.window, self.is_stochastic = head.frame, head.config.window, head.is_stochastic
-        self.most_examples, self.needs_examples = (attachment.examples, True) if attachment else (0, False)
+        self.most_examples, self.needs_examples = (
+            (attachment.examples, True) if attachment else (head.most_examples, False)
+        )
         self.fewest_example_frames = attachment.frames if attachment else 2
         self.device = next(head.parameters()).device
         self.dtype = product_dtype(precision, self.device)
@@ -61,7 +63,7 @@ class HeadModel(Model):
     def embed(self, examples: Any, points: Any = None) -> Float[np.ndarray, " width"]:
         """What the backbone makes of a system's examples. As `embedding=`, it spares reading them again."""
         if not self.attachment:
-            raise PdeherdError("This head was trained without backbone=, and reads no examples.")
+            raise PdeherdError("This head was trained without backbone=, and has no embedding.")
         return self.condition(self.read_examples(examples, points), None)[0].cpu().numpy()
 
     def read_examples(self, examples: Any, points: Any = None) -> list[Observation]:
@@ -94,7 +96,9 @@ class HeadModel(Model):
         for prompt in prompts:
             condition, generator = self.condition(prompt.examples, prompt.embedding), torch.Generator()
             generator.manual_seed(int(prompt.seed))
-            yield self.head.paths(Request(prompt.history, prompt.queries, steps, condition, temperatures, generator))
+            yield self.head.paths(
+                Request(prompt.history, prompt.queries, steps, condition, temperatures, generator, prompt.examples)
+            )
 
 
 class SeriesModel(HeadModel):

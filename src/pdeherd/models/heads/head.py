@@ -63,6 +63,8 @@ class Episode:
     observation: Observation | None  # on a grid: those frames, under this row's symmetry
     done: float  # the share of the run that lies behind
     rng: np.random.Generator
+    # For a head that reads examples itself: the same frames of another trajectory of the environment, if there is one.
+    example: Observation | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Request:
     condition: Condition
     temperatures: Sequence[float]
     generator: torch.Generator
+    examples: Sequence[Observation] = ()
 
 
 class Head(nn.Module, ABC):
@@ -93,6 +96,8 @@ class Head(nn.Module, ABC):
     takes_trajectories: ClassVar[bool] = True
     takes_series: ClassVar[bool] = False
     needs_every_point: ClassVar[bool] = False
+    most_examples: ClassVar[int] = 0  # that it reads itself, on a grid, when it has no backbone
+    episodes_per_row = 1  # how many of its rows count as one of `train.batch`
     # A function from a dataset to what the tokenizer is fitted to, if that is not the data as they are.
     tokenizer_view: ClassVar[Any] = None
 

@@ -74,7 +74,8 @@ class HeadTask(Task):
     def _row(self, split: Split, rng: np.random.Generator) -> BatchRow:
         cached, queries, window = self.splits[split], self.queries[split], self.head.config.window
         dataset, (row, members) = cached.dataset, queries[rng.integers(len(queries))]
-        count = self.attachment.examples if self.attachment else 0
+        reads_example = bool(self.head.most_examples) and not self.attachment
+        count = self.attachment.examples if self.attachment else int(reads_example and len(members) > 1)
         others = rng.choice(members[members != row], count, replace=False).tolist() if count else []
         span = max(window, self.attachment.frames if self.attachment else 0)
         is_anywhere = rng.random() >= self.settings.train.from_start
@@ -88,7 +89,8 @@ class HeadTask(Task):
             )
 
         observation = None if dataset.points else viewed(row, window)
-        own = self.head.row(Episode(cached, row, slice(start, start + window), observation, self.done, rng))
+        example = viewed([*others, row][0], window) if reads_example else None
+        own = self.head.row(Episode(cached, row, slice(start, start + window), observation, self.done, rng, example))
         if not self.attachment:
             return own
         frames = self.attachment.frames
@@ -98,6 +100,7 @@ class HeadTask(Task):
         return own | {"examples": torch.stack([self._example(split, other)[during] for other in others])}
 
     def batch(self, split: Split, step: int, rows: range) -> Batch:
+        rows = range(rows.start * self.head.episodes_per_row, rows.stop * self.head.episodes_per_row)
         each = [self._row(split, np.random.default_rng([self.settings.seed, step, row])) for row in rows]
         batch = {name: torch.stack([torch.as_tensor(row[name]) for row in each]) for name in each[0]}
         if self.attachment and not self.splits[split].dataset.points:
