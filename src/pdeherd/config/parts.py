@@ -166,3 +166,12 @@ class IpotSettings(NetworkSettings):
 class TimeFlowSettings(NetworkSettings):
     takes_points: ClassVar[bool] = True
     encoder: ClassVar[type[TokenizerSettings] | None] = TimeFlowEncoder
+
+
+class OperatorSettings(HeadSettings):
+    width: PositiveInt = 12
+    filters: PositiveInt = 4
+    fluxes: PositiveInt = 2
+    code_size: PositiveInt = 3
+    substeps: PositiveInt | None = None
+    rollout: PositiveInt = 3

@@ -140,6 +140,7 @@ HEADS = Registry(
         "ipot": "models.heads.ipot:Ipot",
         "timeflow": "models.heads.timeflow:TimeFlow",
         "infinity": "models.heads.infinity:Infinity",
+        "operator": "models.operator.head:OperatorHead",
     },
     settings={
         "unet": parts.NetworkSettings,
@@ -149,6 +150,7 @@ HEADS = Registry(
         "ipot": parts.IpotSettings,
         "timeflow": parts.TimeFlowSettings,
         "infinity": parts.SteadyProcessorSettings,
+        "operator": parts.OperatorSettings,
     },
 )
 

@@ -1,0 +1,17 @@
+defaults: [{data: combined}, {size: cpu}, _self_]
+description: A small learned operator, integrated in substeps, with a code that is fitted to each system. 1D, 2D or 3D.
+
+head: {kind: operator}
+finetune: {lora_rank: 8, example_frames: 4}
+train: {rate: 0.02, adam_ratio: 1.0, schedule: cosine, from_start: 0.3}
+
+by_size:
+  smoke:
+    head: {width: 4, filters: 2, fluxes: 1, substeps: 1}
+    train: {batch: 2}
+  cpu:
+    train: {steps: 1200, batch: 1}
+    evaluation: {trajectories: 120, ensemble_trajectories: 24}
+  base:
+    head: {width: 32, filters: 8, fluxes: 4}
+    train: {steps: 6000, batch: 8}

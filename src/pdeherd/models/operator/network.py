@@ -1,0 +1,168 @@
+"""The learned operator: du/dt = L u + g(u, A u) + P h(u, A u), where L, A and P are Fourier multipliers."""
+
+import math
+from collections.abc import Callable
+from itertools import combinations
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Complex, Float
+from torch import Tensor, nn
+
+from pdeherd.config.parts import OperatorSettings
+from pdeherd.models.operator.bases import SMOOTH_RADIAL, Bases
+from pdeherd.models.operator.grid import SpectralGrid
+from pdeherd.models.operator.statistics import Statistics
+
+Codes = Float[Tensor, "row code"]
+Frames = Float[Tensor, "row channel *space"]
+State = Complex[Tensor, "row channel mode"]
+Matrices = Complex[Tensor, "*row out channel mode"]
+SUBSTEPS_PER_CHANGE, FEWEST_SUBSTEPS, MOST_SUBSTEPS = 7, 2, 6
+CODE_SCALE = 0.3
+BOUND = 4.0  # extents of the data from their mean: far enough for a forecast that gets there to carry a warning
+
+
+def applied(matrices: Matrices, state: State) -> State:
+    """A matrix across the fields, for each mode."""
+    columns = zip(matrices.unbind(-2), state[:, :, None].unbind(1), strict=True)
+    first, *others = (column * field for column, field in columns)
+    return sum(others, first)
+
+
+class Coded(nn.Module):
+    """Weights that are an affine function of a system's code."""
+
+    def __init__(self, code: int, *shape: int, start: float = 0.0, spread: float = 0.05) -> None:
+        super().__init__()
+        self.shared = nn.Parameter(torch.full(shape, start))
+        self.slopes = nn.Parameter(spread * torch.randn(code, *shape))
+
+    def forward(self, codes: Codes) -> Float[Tensor, "row *shape"]:
+        return self.shared + torch.tensordot(CODE_SCALE * codes, self.slopes, 1)
+
+
+class Operator(nn.Module):
+    """It works on fields of mean zero and deviation one, and a frame is its unit of time."""
+
+    scales: Float[Tensor, " 4"]
+    extent: Float[Tensor, "channel *ones"]
+    walls: Float[Tensor, "wall *space"]
+
+    def __init__(self, grid: SpectralGrid, settings: OperatorSettings) -> None:
+        super().__init__()
+        self.grid, self.settings, self.bases = grid, settings, Bases(grid)
+        bases, code, fields = self.bases, settings.code_size, len(grid.frame.fields)
+        self.pairs = list(combinations(range(fields), 2))
+        self.register_buffer("scales", torch.ones(4))
+        self.register_buffer("extent", torch.ones(fields, *[1] * len(grid.shape)))
+        self.register_buffer("walls", grid.walls(), persistent=False)
+
+        def filters(*lead: int) -> nn.Parameter:
+            smooth = torch.randn(*lead, len(bases.angular), SMOOTH_RADIAL) / (2 * len(bases.angular) * fields) ** 0.5
+            return nn.Parameter(F.pad(smooth, (0, len(bases.radial) - SMOOTH_RADIAL)))
+
+        # The entries of L: its diagonal, and then one for each pair of fields.
+        self.real, self.imaginary = (
+            Coded(code, fields + len(self.pairs), len(basis)) for basis in (bases.even, bases.odd)
+        )
+        if self.pairs:
+            self.balance = Coded(code, fields)
+        self.inertia, self.frequency = Coded(code, fields, start=0.3), Coded(code, fields, len(bases.dispersion))
+        self.frequency.shared.data[:, 0] = 0.5
+        self.before, self.after = filters(settings.filters, fields), filters(fields, settings.fluxes)
+        self.places = nn.Parameter(torch.zeros(fields + 1, *grid.shape))
+        varying, fixed = fields + settings.filters, len(self.places) + len(self.walls) + 2 * grid.frame.masked
+        self.hidden = nn.Parameter(F.pad(torch.randn(3 * settings.width, varying) / (2 * varying) ** 0.5, (0, fixed)))
+        self.bias = nn.Parameter(0.3 * torch.randn(3 * settings.width, 1))
+        self.output = Coded(code, fields + settings.fluxes, settings.width, spread=0.02)
+        self.register_load_state_dict_post_hook(Operator._follow_scales)
+        self._follow_scales()
+
+    @torch.no_grad()
+    def start_from(self, data: Statistics) -> None:
+        has_places = float(data.maps.any())
+        self.scales.copy_(torch.tensor([data.change, data.typical_wavenumber, data.highest_wavenumber, has_places]))
+        self.extent.copy_(data.extent.view_as(self.extent))
+        self.places.copy_(data.maps)
+        self._follow_scales()
+
+    def _follow_scales(self, *_: object) -> None:
+        self.change, typical, highest, self.has_places = self.scales.tolist()
+        self.bases = Bases(self.grid, typical, highest).to(self.scales.device)
+        wanted = min(MOST_SUBSTEPS, max(FEWEST_SUBSTEPS, math.ceil(SUBSTEPS_PER_CHANGE * self.change)))
+        self.substeps = self.settings.substeps or wanted
+
+    def _propagator(self, codes: Codes, time: float) -> Matrices:
+        """exp(time L), as a product of each field's own exponential and a rotation of each pair of fields.
+
+        Rotations conserve an energy, in which `balance` weighs the fields. So waves cannot grow, at any time step.
+        """
+        fields, time = len(self.extent), time * self.change
+        real, imaginary = self.real(codes) @ self.bases.even, self.imaginary(codes) @ self.bases.odd
+        own = torch.polar((time * real[:, :fields].minimum(self.bases.ceiling)).exp(), time * imaginary[:, :fields])
+        if not self.pairs:
+            return own[:, None]
+        rows = list((torch.eye(fields, device=codes.device)[..., None] * own[:, None]).unbind(1))
+        real, imaginary = time * real[:, fields:, None], time * imaginary[:, fields:, None]
+        angles = (real.square() + imaginary.square() + 1e-12).sqrt()
+        sines = torch.complex(real, imaginary) * (angles.sin() / angles)
+        for (i, j), cos, sin in zip(self.pairs, angles.cos().unbind(1), sines.unbind(1), strict=True):
+            rows[i], rows[j] = cos * rows[i] + sin * rows[j], cos * rows[j] - sin.conj() * rows[i]
+        weights = self.balance(codes).exp()
+        return torch.stack(rows, 1) * (weights[:, :, None] / weights[:, None])[..., None]
+
+    def _tendency(self, codes: Codes, fixed: Frames, bound: Tensor, time: float) -> Callable[[State], State]:
+        """What the pointwise network adds in that time. Its inputs are bounded, and so it is."""
+        grid, fields = self.grid, len(self.extent)
+        before, after = self.bases.filters(self.before), self.bases.filters(self.after)
+        hidden, output = self.hidden.expand(len(codes), -1, -1), self.output(codes) * (time * self.change)
+        fixed, bound = fixed.flatten(2), bound.flatten(1).amax(1)[:, None, None]
+
+        def tendency(state: State) -> State:
+            seen = grid.fields(torch.cat([state, applied(before, state)], 1)).flatten(2).clamp(-bound, bound)
+            first, second, gate = torch.baddbmm(self.bias, hidden, torch.cat([seen, fixed], 1)).chunk(3, 1)
+            made = grid.modes((output @ (first * second * gate.sigmoid())).unflatten(2, grid.shape))
+            sources, fluxes = made.split([fields, self.settings.fluxes], 1)
+            return sources + applied(after, fluxes)
+
+        return tendency
+
+    def _blurred(self, frames: Frames) -> Frames:
+        return self.grid.fields(self.bases.blur * self.grid.modes(frames))
+
+    def _surroundings(self, is_known: Bool[Tensor, "row channel *space"]) -> tuple[Frames, Callable[[Frames], Frames]]:
+        """The fields that do not change, and a function that continues frames under their mask from its edge."""
+        fixed = torch.cat([self.has_places * self.places, self.walls]).expand(len(is_known), -1, *self.grid.shape)
+        if not self.grid.frame.masked:
+            return fixed, lambda frames: frames
+        near = self._blurred(known := is_known.float())
+        share = near.abs() + 1e-2
+
+        def fill(frames: Frames) -> Frames:
+            return torch.where(is_known, frames, self._blurred(frames * known) / share)
+
+        return torch.cat([fixed, *(1 - part.mean(1, keepdim=True) for part in (known, near))], 1), fill
+
+    def forward(self, previous: Frames, start: Frames, codes: Codes, steps: int) -> Float[Tensor, "row step *frame"]:
+        """The frames after `start`, which is NaN where it is masked. `previous` is NaN wherever it is not known."""
+        grid, (fixed, fill) = self.grid, self._surroundings(~start.isnan())
+        frame, frames = fill(start.nan_to_num()), []
+        bound = BOUND * self.extent.maximum(2 * frame.abs().amax(grid.axes, keepdim=True))
+        half = self._propagator(codes, 0.5 / self.substeps)
+        tendency = self._tendency(codes, fixed, bound, 1 / self.substeps)
+        # With an inertia of one, a mode follows u' = 2 cos(frequency) u - previous, which is an oscillator's own rule.
+        inertia = self.inertia(codes).sin().square()[..., None]
+        swing = 1 + inertia * ((self.change * self.frequency(codes) @ self.bases.dispersion).cos() - 1)
+        inertia = inertia.view(bound.shape)
+        memory, previous = inertia * ~previous.isnan(), previous.nan_to_num()
+        for _ in range(steps):
+            state = grid.modes(frame)
+            for _ in range(self.substeps):  # Strang's splitting, around the midpoint rule
+                state = applied(half, state)
+                state = applied(half, state + tendency(state + 0.5 * tendency(state)))
+            moved = grid.fields(swing * state)
+            previous, frame = frame, fill((moved + memory * (moved - previous)).clamp(-bound, bound))
+            memory = inertia
+            frames.append(frame)
+        return torch.stack(frames, 1)
