@@ -23,11 +23,11 @@ from scipy.io import savemat
 from timing import race
 
 import pdeherd
+from pdeherd.config.compose import compose
 
 ROOT, SCALES = Path(__file__).parents[1], (1, 10)
 SCRIPTS = {"tokenize": "tokenizers/train.py", "shard": "tokenizers/shard.py"}
 SCRIPTS |= {"pretrain": "pretrain/train.py", "finetune": "finetune/train.py"}
-BRIEF = [f"{stage}train.{key}" for stage in ("", "tokenizer.") for key in ("steps=20", "compile=false")]
 LINES = "data.path=lines.h5", "data.axes=n t c x", "data.per_environment=4"
 CLOUDS = "data.path=clouds.npz", "data.key=u", "data.points=xy", "data.axes=n t c x", "data.per_environment=4"
 STEADY = "data.path=clouds.npz", "data.inputs=a", "data.key=b", "data.points=xy", "data.axes=n x"
@@ -41,6 +41,12 @@ HEADS = {
     "timeflow": ("data.path=sensors.csv",),
 }
 Rows = Iterator[tuple[str, str, float]]
+
+
+def brief(recipe: str | None = None) -> list[str]:
+    """Twenty steps of each stage that the recipe trains."""
+    stages = ("", "tokenizer.") if recipe and compose({"recipe": recipe}).tokenizer.is_trained else ("",)
+    return [f"{stage}train.{key}" for stage in stages for key in ("steps=20", "compile=false")]
 
 
 def waves(count: int, places: np.ndarray) -> np.ndarray:
@@ -121,13 +127,13 @@ def backbones(scale: int) -> Rows:
             yield (
                 f"`{name} recipe={recipe}`",
                 stage.__name__,
-                stage(name, f"recipe={recipe}", *LINES, *BRIEF, f"output=runs/{recipe}"),
+                stage(name, f"recipe={recipe}", *LINES, *brief(recipe), f"output=runs/{recipe}"),
             )
         lines = np.load("lines.npy")
         forecast = partial(pdeherd.load(f"runs/{recipe}").forecast, lines[0, :1], lines[1:2], 9 * scale)
         yield f"A forecast of `{recipe}`", "Python", call(forecast)
     yield "`evaluate`, with the report", "command", command("evaluate", "model=runs/herd_1d")
-    yield "Adapting `herd-1d`", "command", command("finetune", "backbone=herd-1d", *LINES, *BRIEF[:2])
+    yield "Adapting `herd-1d`", "command", command("finetune", "backbone=herd-1d", *LINES, *brief())
 
 
 def heads(scale: int) -> Rows:
@@ -137,7 +143,7 @@ def heads(scale: int) -> Rows:
         yield (
             f"Training `{recipe}`",
             "script",
-            script("finetune", f"recipe={recipe}", *data, *BRIEF, f"output=runs/{recipe}"),
+            script("finetune", f"recipe={recipe}", *data, *brief(recipe), f"output=runs/{recipe}"),
         )
         model = pdeherd.load(f"runs/{recipe}")
         if data is CLOUDS:

@@ -40,7 +40,7 @@ class Spectral(pdeherd.Head):
         return []
 
     def row(self, episode):
-        return {"frames": episode.shown.values}
+        return {"frames": episode.observation.values}
 
     def loss(self, batch, condition):
         frames = batch["frames"]

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from pdeherd import PdeherdError, open_dataset
 from pdeherd.config.registry import READERS, register
-from pdeherd.config.settings import FileSettings, Section
+from pdeherd.config.section import Section
+from pdeherd.config.settings import FileSettings
 from pdeherd.data.readers.opening import bare_arrays, says_its_axes
 from pdeherd.data.readers.reader import Reader
 

@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from pdeherd.cli.airfoil import predict_flow
 from pdeherd.config.overrides import apply
-from pdeherd.config.settings import Section
+from pdeherd.config.section import Section
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import atomic, require_absent
 

@@ -82,7 +82,7 @@ def import_named_plugins(overrides: Mapping[str, Any]) -> None:
 
 def _dotted(nested: Mapping[str, Any], prefix: str = "") -> Values:
     """Sections that are given whole are taken key by key."""
-    flat = {}
+    flat: Values = {}
     for name, value in nested.items():
         key = f"{prefix}{name}"
         is_section = isinstance(value, Mapping) and not is_under(key, TYPES.keys() - {"data"})

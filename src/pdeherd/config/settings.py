@@ -106,9 +106,6 @@ class MixtureSettings(Section):
     held_out: list[MixedData] = []
 
 
-TokenizerShape = TokenizerSettings
-
-
 class ShardSettings(Section):
     views: PositiveInt = 4
     megabytes: PositiveFloat = 64

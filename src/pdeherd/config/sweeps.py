@@ -27,8 +27,8 @@ def sweep(
     if not swept:
         raise PdeherdError("--multirun found nothing to sweep. Give several values, as in train.rate=0.003,0.01.")
     runs: dict[str, dict[str, str]] = {}
-    for values in product(*swept.values()):
-        own = dict(zip(swept, values, strict=True))
+    for combination in product(*swept.values()):
+        own = dict(zip(swept, combination, strict=True))
         name = ",".join(f"{key}={value}" for key, value in own.items())
         runs[name] = {**overrides, **own}
         settings = settings_of({key: value for key, value in runs[name].items() if not key.startswith("slurm.")})

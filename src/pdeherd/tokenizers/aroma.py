@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from pdeherd.config.settings import TokenizerSettings, TokenizerShape
+from pdeherd.config.parts import AromaSettings
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues, Samples
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.nn.attention import (
@@ -24,7 +24,10 @@ from pdeherd.training.task import Metrics
 
 
 class AromaTokenizer(PointTokenizer):
-    def __init__(self, frame: FrameFormat, shape: TokenizerShape) -> None:
+    Settings = AromaSettings
+    shape: AromaSettings
+
+    def __init__(self, frame: FrameFormat, shape: AromaSettings) -> None:
         super().__init__(frame, shape, shape.cells)
         width, attention, features = shape.width, shape.attention, feature_count(frame.axes)
 
@@ -81,7 +84,7 @@ class AromaTokenizer(PointTokenizer):
         divergence = (mean.square() + (2 * log_deviation).exp() - 1) / 2 - log_deviation
         return asked.misfit(self._synthesise(mean + log_deviation.exp() * noise, asked.points)), divergence.mean()
 
-    def loss(self, seen: Cloud, asked: Cloud, noise: Codes, settings: TokenizerSettings) -> Metrics:
+    def loss(self, seen: Cloud, asked: Cloud, noise: Codes, settings: AromaSettings) -> Metrics:
         error, divergence = self._errors(seen, asked, noise)
         return {"loss": error.mean() + settings.kl_weight * divergence, "reconstruction": error.mean().detach()}
 

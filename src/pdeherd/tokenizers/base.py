@@ -11,8 +11,8 @@ import torch
 from jaxtyping import Float, Int, Shaped
 from torch import Tensor, nn
 
+from pdeherd.config.parts import TokenizerSettings
 from pdeherd.config.registry import TOKENIZERS, Registry
-from pdeherd.config.settings import TokenizerSettings, TokenizerShape
 from pdeherd.data.dataset import Dataset, by_axis
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.nn.losses import relative_l2
@@ -86,7 +86,7 @@ class Tokenizer(nn.Module, ABC):
     tokens: FrameTokens
     stores_views: ClassVar[bool] = False  # whether shards hold its tokens under several symmetries
 
-    def __init__(self, frame: FrameFormat, shape: TokenizerShape) -> None:
+    def __init__(self, frame: FrameFormat, shape: TokenizerSettings) -> None:
         super().__init__()
         self.frame, self.shape = frame, shape
         self.report: dict[str, Any] = {}  # how well it reconstructs validation frames

@@ -5,14 +5,14 @@ ends in a few more numbers, which describe its mask and are computed rather than
 """
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from pdeherd.config.settings import TokenizerSettings, TokenizerShape
+from pdeherd.config.parts import AutoencoderSettings, ContinuousSettings
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.nn.convolution import Coder
 from pdeherd.nn.losses import relative_l2
@@ -50,11 +50,13 @@ def _principal_components(
 
 
 class ConvolutionalTokenizer(GridTokenizer):
+    Settings = ContinuousSettings
+    shape: AutoencoderSettings
     mean: Float[Tensor, "channel *ones"]
     scale: Float[Tensor, "channel *ones"]
     mask_basis: Float[Tensor, "number component"]
 
-    def __init__(self, frame: FrameFormat, shape: TokenizerShape) -> None:
+    def __init__(self, frame: FrameFormat, shape: AutoencoderSettings) -> None:
         super().__init__(frame, shape)
 
         def divide(points: int) -> tuple[int, int]:
@@ -67,7 +69,7 @@ class ConvolutionalTokenizer(GridTokenizer):
         self.decoder = Coder(size + mask_code, numbers, shape.width, shape.depth, tiling.periodic)
         self.quantizer = None
         self.tokens = FrameTokens(tiling.cells, tiling.periodic, size + mask_code, None, mask_code=mask_code)
-        if shape.kind == "discrete":
+        if isinstance(shape, DiscreteSettings):
             self.quantizer = ResidualQuantizer(size + mask_code, shape.codebook, shape.codes)
             ids, masked_id = shape.codebook + frame.masked, shape.codebook if frame.masked else None
             self.tokens = FrameTokens(tiling.cells, tiling.periodic, shape.codes, ids, masked_id=masked_id)
@@ -144,7 +146,7 @@ class ConvolutionalTokenizer(GridTokenizer):
     def _vectors(self, tokens: Tokens) -> Cells:
         return tokens if (book := self.code_vectors()) is None else book[tokens].sum(-2)
 
-    def loss(self, frames: Float[Tensor, "frame channel *space"], settings: TokenizerSettings) -> Metrics:
+    def loss(self, frames: Float[Tensor, "frame channel *space"], settings: Any) -> Metrics:
         (patches, known), dtype = self._patches(frames), product_dtype(settings.train.precision, frames.device)
         with products_in(dtype, frames.device):
             latents = self._latents(patches, known)

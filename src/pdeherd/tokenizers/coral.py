@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-from pdeherd.config.parts import FieldGroup
-from pdeherd.config.settings import TokenizerSettings, TokenizerShape
+from pdeherd.config.parts import CoralSettings, FieldGroup
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.nn.neural_field import ModulatedField
@@ -16,7 +15,7 @@ from pdeherd.training.task import Metrics
 
 
 class GroupField(ModulatedField):
-    def __init__(self, group: FieldGroup, frame: FrameFormat, shape: TokenizerShape) -> None:
+    def __init__(self, group: FieldGroup, frame: FrameFormat, shape: CoralSettings) -> None:
         channels, axes = [frame.fields.index(name) for name in group.fields], group.axes or list(range(frame.axes))
         is_given, field = channels[0] < frame.inputs, shape.field
         if is_given and field.input_frequency:
@@ -32,7 +31,7 @@ class GroupField(ModulatedField):
         return Cloud(self.own_points(cloud.points), cloud.values[..., self.channels], cloud.weights)
 
 
-def _groups(frame: FrameFormat, shape: TokenizerShape) -> list[FieldGroup]:
+def _groups(frame: FrameFormat, shape: CoralSettings) -> list[FieldGroup]:
     """By default one field for what is given and one for the rest."""
     sides = [list(names) for names in (frame.fields[: frame.inputs], frame.fields[frame.inputs :]) if names]
     groups = shape.field.groups or [FieldGroup(fields=names) for names in sides]
@@ -48,7 +47,10 @@ def _groups(frame: FrameFormat, shape: TokenizerShape) -> list[FieldGroup]:
 
 
 class CoralTokenizer(PointTokenizer):
-    def __init__(self, frame: FrameFormat, shape: TokenizerShape) -> None:
+    Settings = CoralSettings
+    shape: CoralSettings
+
+    def __init__(self, frame: FrameFormat, shape: CoralSettings) -> None:
         fields = [GroupField(group, frame, shape) for group in _groups(frame, shape)]
         super().__init__(frame, shape, len(fields) * shape.cells)
         self.fields, self.groups = nn.ModuleList(fields), fields
@@ -79,7 +81,7 @@ class CoralTokenizer(PointTokenizer):
         pairs = self._by_field(self.codes_of(tokens))
         return torch.cat([field(code, field.own_points(points)) for field, code in pairs if not field.is_given], -1)
 
-    def loss(self, seen: Cloud, asked: Cloud, noise: Codes, settings: TokenizerSettings) -> Metrics:
+    def loss(self, seen: Cloud, asked: Cloud, noise: Codes, settings: CoralSettings) -> Metrics:
         pairs = self._by_field(self.analyse(seen))
         errors = [field.own(asked).misfit(field(code, field.own_points(asked.points))) for field, code in pairs]
         return {"loss": torch.stack(errors).mean()}

@@ -3,14 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from pdeherd.config.settings import TokenizerSettings
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.symmetry import Symmetries
@@ -39,7 +38,7 @@ class Fitting:
     """The data and the settings that a tokenizer is fitted with."""
 
     datasets: dict[Split, Dataset]
-    settings: TokenizerSettings
+    settings: Any  # the tokenizer's own subclass of TokenizerSettings
     symmetries: Symmetries
     seed: int = 0
 

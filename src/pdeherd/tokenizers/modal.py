@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pdeherd.config.settings import TokenizerShape
+from pdeherd.config.parts import ModalSettings
 from pdeherd.data.dataset import Dataset, component_names
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.nn.masks import filled
@@ -118,10 +118,12 @@ def _refuse_parameter_channels(dataset: Dataset) -> None:
 class ModalTokenizer(GridTokenizer):
     """Tokens keep the field's units. The first mode of each is the cell's mean. Masked points are filled smoothly."""
 
+    Settings = ModalSettings
+    shape: ModalSettings
     layout: Tensor
     stores_views: ClassVar[bool] = False  # it is linear, so pretraining makes views of the tokens
 
-    def __init__(self, frame: FrameFormat, shape: TokenizerShape) -> None:
+    def __init__(self, frame: FrameFormat, shape: ModalSettings) -> None:
         super().__init__(frame, shape)
         if shape.code_size > SQUARE_PATCH**2:
             raise PdeherdError(f"A modal tokenizer takes tokenizer.code_size up to {SQUARE_PATCH**2}.")

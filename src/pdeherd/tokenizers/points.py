@@ -1,13 +1,14 @@
 """Tokenizers that take any points, and give values at any others."""
 
 from abc import abstractmethod
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pdeherd.config.settings import TokenizerSettings, TokenizerShape
+from pdeherd.config.parts import PointTokenizerSettings
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues, Samples
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
@@ -34,10 +35,12 @@ def _some_frames(dataset: Dataset, count: int, seed: int) -> list[tuple[Tensor, 
 class PointTokenizer(Tokenizer):
     """Only `encode` and `decode` are in the user's units. Tokens are codes, normalised to unit deviation."""
 
+    Settings: ClassVar[type[PointTokenizerSettings]] = PointTokenizerSettings
+    shape: PointTokenizerSettings
     code_mean: Float[Tensor, "cell code"]
     code_scale: Float[Tensor, "cell code"]
 
-    def __init__(self, frame: FrameFormat, shape: TokenizerShape, cells: int) -> None:
+    def __init__(self, frame: FrameFormat, shape: PointTokenizerSettings, cells: int) -> None:
         super().__init__(frame, shape)
         self.scaling = Scaling(frame)
         self.learns_inputs_alone = frame.inputs > 0
@@ -54,7 +57,7 @@ class PointTokenizer(Tokenizer):
         """The channels that are not inputs, at these points."""
 
     @abstractmethod
-    def loss(self, seen: Cloud, asked: Cloud, noise: Codes, settings: TokenizerSettings) -> Metrics:
+    def loss(self, seen: Cloud, asked: Cloud, noise: Codes, settings: Any) -> Metrics:
         """Of the values at the points `asked`, from a code of those `seen`."""
 
     def compile_blocks(self) -> None:

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 from pdeherd.config.overrides import check
 from pdeherd.config.registry import READERS, Registry
-from pdeherd.config.settings import FileSettings, Section
+from pdeherd.config.section import Section
+from pdeherd.config.settings import FileSettings
 from pdeherd.data.dataset import Dataset
 
 

@@ -6,6 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from pdeherd.config.parts import SteadyProcessorSettings
 from pdeherd.data.clouds import Cloud, draw_points
 from pdeherd.models.heads.head import BatchRow, Condition, Episode, Head, HeadConfig, Paths, Request
 from pdeherd.nn.losses import root_mean_square
@@ -50,6 +51,8 @@ class ConditionedMLP(nn.Module):
 
 
 class CodeMLP(Head):
+    Settings = SteadyProcessorSettings
+    settings: SteadyProcessorSettings
     takes_trajectories: ClassVar[bool] = False
     parameter_count: ClassVar[int] = 0  # numbers that a case has beside its codes
 

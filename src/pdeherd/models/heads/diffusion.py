@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from pdeherd.config.parts import AttentionShape
+from pdeherd.config.parts import AttentionShape, DiffusionSettings
 from pdeherd.data.clouds import Samples
 from pdeherd.models.backbone.continuous import zeroed
 from pdeherd.models.heads.head import BatchRow, CachedSplit, Condition, Episode, Head, HeadConfig, Paths, Request
@@ -22,6 +22,8 @@ MEASURED_TRAJECTORIES = 32
 class Diffusion(Head):
     """What is noised and denoised is the change of the tokens, scaled to unit size. Level 0 is pure noise."""
 
+    Settings = DiffusionSettings
+    settings: DiffusionSettings
     change_size: Float[Tensor, ""]
     noise_share: Float[Tensor, "level 1 1"]
 

@@ -12,8 +12,8 @@ import torch
 from jaxtyping import Float, Shaped
 from torch import Tensor, nn
 
+from pdeherd.config.parts import HeadSettings
 from pdeherd.config.registry import HEADS, Registry
-from pdeherd.config.settings import HeadSettings, TokenizerShape
 from pdeherd.data.clouds import Samples
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
@@ -32,7 +32,7 @@ class HeadConfig:
 
     settings: HeadSettings
     frame: FrameFormat
-    shape: TokenizerShape  # of its tokenizer, or of the fields and attention that it has in place of one
+    shape: Any  # the settings of its tokenizer, or of the `encoder` that it has in place of one
     window: int
     condition: int = 1  # numbers in the backbone's embedding; without a backbone the condition is a constant
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from pdeherd.config.parts import IpotSettings
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues, Samples, draw_points
 from pdeherd.models.heads.head import BatchRow, CachedSplit, Condition, Episode, Head, HeadConfig, Paths, Request
 from pdeherd.nn.attention import (
@@ -23,6 +24,9 @@ from pdeherd.training.task import Batch, Metrics
 
 
 class Ipot(Head):
+    Settings = IpotSettings
+    settings: IpotSettings
+
     def __init__(self, config: HeadConfig, tokenizer: PointTokenizer | None) -> None:
         super().__init__(config, tokenizer)
         settings, attention, frame, width = self.settings, config.shape.attention, self.frame, self.settings.width

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from pdeherd.config.parts import ProcessorSettings
 from pdeherd.models.heads.code_mlp import ConditionedMLP, Features
 from pdeherd.models.heads.head import BatchRow, Condition, Episode, Head, HeadConfig, Paths, Request
 from pdeherd.nn.losses import root_mean_square
@@ -17,6 +18,8 @@ RESTART_DECAY = 5.0  # the chance of restarting from the truth falls from 0.99 b
 
 
 class NeuralODE(Head):
+    Settings = ProcessorSettings
+    settings: ProcessorSettings
     takes_steady: ClassVar[bool] = False
 
     def __init__(self, config: HeadConfig, tokenizer: PointTokenizer | None) -> None:

@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from pdeherd.config.parts import TimeFlowSettings
 from pdeherd.data.clouds import Cloud, Samples, draw_points
 from pdeherd.data.points import points_of
 from pdeherd.models.heads.head import BatchRow, CachedSplit, Condition, Episode, Head, HeadConfig, Paths, Request
@@ -27,6 +28,8 @@ def _standardised(cloud: Cloud) -> tuple[Float[Tensor, "row 1 channel"], Float[T
 
 
 class TimeFlow(Head):
+    Settings = TimeFlowSettings
+    settings: TimeFlowSettings
     model_class = "pdeherd.models.head_model:SeriesModel"
     takes_series: ClassVar[bool] = True
     span: Float[Tensor, ""]  # of a training window, in the user's time

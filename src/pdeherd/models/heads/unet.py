@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from pdeherd.config.parts import NetworkSettings
 from pdeherd.data.clouds import Samples
 from pdeherd.data.points import grid_points
 from pdeherd.models.backbone.continuous import CHANGE_SCALE, zeroed
@@ -31,6 +32,8 @@ def _size(values: Tensor, is_known: Tensor, lead: int) -> Float[Tensor, "*lead"]
 
 
 class UNet(Head):
+    Settings = NetworkSettings
+    settings: NetworkSettings
     takes_steady: ClassVar[bool] = False
     places: Float[Tensor, "*cells feature"]
 
