@@ -83,7 +83,7 @@ def test_a_backbone_that_contradicts_the_recipe_is_refused():
         ("model.n_layers=3", "model.depth?"),
         ("recipe=zebra_unet hidden_size=3", "head.width?"),
         ("trainer.batch_size=3", "train.batch"),
-        ("max_epochs=3", "train."),
+        ("max_epochs=3", "train.steps or train.epochs"),
         ("data.shifted.far.bta=[1,2]", "data.shifted.far.beta"),
     ],
 )

@@ -64,7 +64,7 @@ def submit(overrides: dict[str, str]) -> None:
     job = None
     for stage in [*([] if settings.shards.source else stages), last]:
         # Earlier stages fill the cache; only the run itself has an output and goes to the hub.
-        own = {"output": str(folder)} if stage == last else {"output": "null", "hub.repo": "null"}
+        own = {"output": str(folder)} if stage == last else {"output": "null", "hub.repo": "null", "hub.every": "null"}
         command = _sbatch(cluster, stage, folder, job, overrides | own)
         if cluster.dry_run:
             print(shlex.join(command))

@@ -49,6 +49,8 @@ def unused_keys(settings: "Settings") -> Iterator[tuple[str, str]]:
             yield f"{name}.epochs", f"{name}.seconds sets the length"
         if train.optimizer != "muon":
             yield f"{name}.adam_ratio", f"it is for {name}.optimizer=muon"
+    if not settings.hub.repo:
+        yield "hub.every", "there is no hub.repo to upload to"
     if len(settings.datasets) == len(settings.mixture.datasets):
         yield "data", "each dataset of a mixture has its own settings, in mixture.datasets"
     yield from ((f"data.{key}", reason) for key, reason in settings.data.unused().items())

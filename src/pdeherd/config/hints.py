@@ -4,11 +4,13 @@ from collections.abc import Iterable
 
 from pdeherd.runtime.errors import PdeherdError, unknown
 
+_EPOCHS = "epochs n_epochs num_epochs max_epochs num_train_epochs"
 # What other training libraries call each setting.
 USUAL_NAMES = {
     "train.rate": "lr learning_rate max_lr peak_lr base_lr",
     "train.batch": "batch_size bs batchsize global_batch_size train_batch_size per_device_train_batch_size",
-    "train.steps": "epochs n_epochs num_epochs max_epochs num_train_epochs max_steps num_steps n_steps max_iters iters",
+    "train.steps": f"{_EPOCHS} max_steps num_steps n_steps max_iters iters",
+    "train.epochs": _EPOCHS,
     "train.seconds": "max_time time_limit",
     "train.accumulation": "gradient_accumulation_steps accumulate_grad_batches grad_accum",
     "train.clip": "max_grad_norm grad_clip gradient_clip_val clip_grad_norm",
@@ -30,13 +32,13 @@ USUAL_NAMES = {
     "output": "output_dir out_dir out outdir save_dir",
     "backbone": "pretrained checkpoint model_name_or_path",
 }
-_OURS = {usual: ours for ours, names in USUAL_NAMES.items() for usual in names.split()}
 
 
 def unknown_key(key: str, valid: Iterable[str]) -> PdeherdError:
     keys = sorted(valid, key=lambda each: each.count("."))
     name = key.rpartition(".")[2].lower().replace("-", "_")
-    meant = [each for each in keys if f".{each}".endswith(f".{_OURS.get(name, name)}") and each != key]
+    endings = tuple(f".{ours}" for ours, usual in USUAL_NAMES.items() if name in usual.split()) or f".{name}"
+    meant = [each for each in keys if f".{each}".endswith(endings) and each != key]
     if not meant:
         return unknown("key", key, keys)
     in_section = [each for each in meant if each.split(".")[0] == key.split(".")[0]]

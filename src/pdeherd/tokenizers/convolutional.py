@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from pdeherd.config.parts import AutoencoderSettings, ContinuousSettings
+from pdeherd.config.parts import AutoencoderSettings, ContinuousSettings, DiscreteSettings
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.nn.convolution import Coder
 from pdeherd.nn.losses import relative_l2
