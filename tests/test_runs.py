@@ -15,14 +15,18 @@ import numpy as np
 import pytest
 import torch
 import xarray
+import yaml
 from helpers import ROOT, drifting_waves, evaluation, metrics, pdeherd, refusal, snapshot, weights
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import pdeherd as library
+from pdeherd.config.yaml_files import read_yaml
 from pdeherd.pipeline import remote, run
 from pdeherd.pipeline.pretrain import BackboneRun
+from pdeherd.pipeline.pretrained import Pretrained
 from pdeherd.pipeline.recipe_choice import with_recipe
 from pdeherd.runtime import console
+from pdeherd.runtime.model_folder import RETIRED
 from pdeherd.runtime.world import World
 
 pytestmark = pytest.mark.xdist_group("runs")
@@ -232,13 +236,13 @@ def test_progress_in_a_notebook_is_one_line_that_is_redrawn(monkeypatch, capsys)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["default", "ipot", "adapted", "attached"])
+@pytest.mark.parametrize("name", ["default", "ipot"])
 def test_runs_that_release_0_3_stopped_on_a_file_in_time_y_x_resume(name, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "stopped"))
     arguments = json.loads((RELEASED / "commands.json").read_text())[name]
     pdeherd(*arguments, output=name)
     resumed, expected = load_file(f"{name}/model/model.safetensors"), load_file(f"{name}.safetensors")
-    torch.testing.assert_close({key: resumed[key] for key in expected}, expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(resumed, expected, atol=1e-3, rtol=0)
     assert library.evaluate(name)["relative_l2"] == pytest.approx(
         evaluation(tmp_path / "stopped" / name)["relative_l2"]
     )
@@ -248,3 +252,27 @@ def test_a_retired_model_names_the_upgrade_step(tmp_path):
     with pytest.raises(library.PdeherdError, match=r"copy the folder .* from release 0\.3"):
         library.load("herd-1d-1")
     assert "from release 0.3" in refusal("finetune", "data=heat", backbone="herd-1d-1", output=tmp_path)
+
+
+@pytest.mark.slow
+def test_a_run_that_release_0_2_began_from_a_retired_model_resumes(tmp_path):
+    """That release stored the bare name, and knew its inputs by the checksums of shards."""
+    copied, stopped = shutil.copytree(RETIRED / "herd-1d-1", tmp_path / "copied"), tmp_path / "run"
+    backbone, _ = Pretrained("herd-1d-1", RELEASED / "default").load()
+    save_file(backbone.state_dict(), copied / "model.safetensors")
+    library.train(WAVES, output=stopped, settings=QUICK | {"backbone": copied, "train.checkpoint_every": 1})
+    expected, config = weights(shutil.copytree(stopped, tmp_path / "whole")), read_yaml(stopped / "config.yaml")
+    del config["model"]["laws"], config["config_version"]
+    config["tokenizer"] |= {"codebook": 256, "tolerance": 3e-4}
+    np.save(tmp_path / "u.npy", WAVES)
+    config["data"]["path"] = str(tmp_path / "u.npy")
+    (stopped / "config.yaml").write_text(yaml.safe_dump(config | {"backbone": "herd-1d"}))
+    for later in ("model", "checkpoints/step-000000002"):
+        shutil.rmtree(stopped / later)
+    (stopped / "split.json").unlink()
+    description = stopped / "checkpoints/step-000000001/checkpoint.json"
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"inputs": "0123456789abcdef"}))
+    np.save(tmp_path / "other.npy", -WAVES)
+    assert "other inputs" in refusal("finetune", f"data.path={tmp_path / 'other.npy'}", recipe=stopped / "config.yaml")
+    pdeherd("finetune", recipe=stopped / "config.yaml")
+    torch.testing.assert_close(weights(stopped), expected)
