@@ -20,6 +20,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     [
         ("own-data", "runs/waves/evaluations/1/report.html"),
         ("python", "forecast.png"),
+        ("training", "runs/mine/evaluations/1/report.html"),
         ("equations", "data/burgers/test"),
         ("foundation", "runs/lora/report.html"),
         pytest.param("heads", "points.png", marks=pytest.mark.slow),

@@ -260,12 +260,12 @@ def test_a_run_that_release_0_2_began_from_a_retired_model_resumes(tmp_path):
     copied, stopped = shutil.copytree(RETIRED / "herd-1d-1", tmp_path / "copied"), tmp_path / "run"
     backbone, _ = Pretrained("herd-1d-1", RELEASED / "default").load()
     save_file(backbone.state_dict(), copied / "model.safetensors")
-    library.train(WAVES, output=stopped, settings=QUICK | {"backbone": copied, "train.checkpoint_every": 1})
+    np.save(tmp_path / "u.npy", WAVES)
+    briefly = "train.steps=2", "train.checkpoint_every=1", "evaluation.samples=2"
+    pdeherd("finetune", f"data.path={tmp_path / 'u.npy'}", *briefly, backbone=copied, output=stopped)
     expected, config = weights(shutil.copytree(stopped, tmp_path / "whole")), read_yaml(stopped / "config.yaml")
     del config["model"]["laws"], config["config_version"]
     config["tokenizer"] |= {"codebook": 256, "tolerance": 3e-4}
-    np.save(tmp_path / "u.npy", WAVES)
-    config["data"]["path"] = str(tmp_path / "u.npy")
     (stopped / "config.yaml").write_text(yaml.safe_dump(config | {"backbone": "herd-1d"}))
     for later in ("model", "checkpoints/step-000000002"):
         shutil.rmtree(stopped / later)

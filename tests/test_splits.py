@@ -67,6 +67,8 @@ def test_overlapping_rows_copies_and_a_test_file_of_the_last_frames(tmp_path):
     assert_apart(splits_of(saved(tmp_path / "twice.npy", np.concatenate([WAVES, WAVES[::-1]]))))
     long = np.random.default_rng(0).normal(size=(1, 80, 1, 8)).astype(np.float32)
     assert_apart(splits_of(saved(tmp_path / "all.npy", long), test_path=str(saved(tmp_path / "end.npy", long[:, 60:]))))
+    saved(tmp_path / "runs/whole.npy", long)
+    assert_apart(splits_of(saved(tmp_path / "runs/start.npy", long[:, :50]).parent))
     assert_apart(splits_of(path, test_path=str(end := saved(tmp_path / "b.npy", WAVES[:8])), validation_path=str(end)))
     with pytest.raises(PdeherdError, match="nothing is left to train on"):
         splits_of(path, test_path=str(path))["train"]

@@ -76,7 +76,7 @@ class Survey:
 
     def without_missing_frames(self) -> tuple["Survey", list[int]]:
         """Cut at the frames in which a field has no value at all. Also returns the trajectories that had one."""
-        return self._without(self.facts["missing"][frames].any(1) for frames in self._records())
+        return self._without(np.asarray(self.facts["missing"][frames].any(1)) for frames in self._records())
 
     def without_content(self, hashes: Hashes) -> tuple["Survey", list[int]]:
         """Less both frames of each of these steps. Also returns the trajectories that had one."""
@@ -111,7 +111,7 @@ def _facts(trajectory: Trajectory) -> np.ndarray:
     parts = np.array_split(values, min(len(values), 1 + values.size // NUMBERS_AT_ONCE))
     facts = np.concatenate([_frame_facts(part) for part in parts])
     frames = facts["step"].copy()
-    place = _hash(np.float32([] if trajectory.points is None else trajectory.points))
+    place = _hash(np.asarray([] if trajectory.points is None else trajectory.points, np.float32))
     whole = _hash(frames)
     for at, (frame, following) in enumerate(zip(frames, [*frames[1:], frames[-1]], strict=True)):
         # Unrelated runs come to the same rest, so a step without change is known only by its place in its own run.

@@ -74,7 +74,7 @@ def by_time(pool: Survey, runs: list[Run], names: list[str]) -> dict[str, Survey
         row, first, _ = held_out[0]
         ends[row], ends[run[run > row]] = first, 0
     say(f"{pool.dataset.name} is cut into pieces of {length} frames, and the latest are held out.")
-    return {"train": _overlapping(pool, ends, length)} | {name: pool.pieces(spans[name]) for name in names}
+    return {"train": _overlapping(pool, ends, length)} | {name: pool.pieces(np.array(spans[name])) for name in names}
 
 
 def ends_held_out(pool: Survey, test: Survey) -> HeldOutEnds | None:

@@ -22,16 +22,17 @@ def started(settings: Settings) -> Iterator["World"]:
     if settings.size != "cpu":
         require_usable_gpu()
     keep_freed_memory()
-    with launched(settings.engine, whole_weights=bool(settings.head.kind)) as world:
-        data = settings.shards.source or ",".join(each.path or each.name for each in settings.datasets)
-        say(
-            f"recipe={settings.recipe} data={data} size={settings.size} engine={world.engine} "
-            f"on {world.size} x {world.device.type}"
-        )
-        try:
+    world = None
+    try:
+        with launched(settings.engine, whole_weights=bool(settings.head.kind)) as world:
+            data = settings.shards.source or ",".join(each.path or each.name for each in settings.datasets)
+            say(
+                f"recipe={settings.recipe} data={data} size={settings.size} engine={world.engine} "
+                f"on {world.size} x {world.device.type}"
+            )
             yield world
-        except Exception as error:
-            # A signal to the whole process tree also ends helpers, such as the compiler's, and they fail first.
-            if world.signalled and not isinstance(error, Interrupted):
-                raise Interrupted(f"Stopped by a signal ({type(error).__name__}).") from error
-            raise
+    except Exception as error:
+        # A signal to the whole process tree also ends helpers, such as the compiler's, and they fail first.
+        if world and world.signalled and not isinstance(error, Interrupted):
+            raise Interrupted(f"Stopped by a signal ({type(error).__name__}).") from error
+        raise

@@ -83,9 +83,7 @@ class DecodedSplits:
     tokenizer: GridTokenizer
     truth: str = "decoded tokens"
     shifted: tuple[str, ...] = ()
-    has_training: bool = True
     notes: list[str] = field(default_factory=list)
-
     held_out_ends: None = None
     has_training: bool = False  # its shards would all have to be fetched
 

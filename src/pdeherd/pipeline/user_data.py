@@ -16,6 +16,7 @@ from pdeherd.data.readers.opening import read_dataset
 from pdeherd.data.readers.split_names import MAIN_SPLITS
 from pdeherd.data.survey import Hashes, Survey
 from pdeherd.pipeline import holding_out, migration
+from pdeherd.pipeline.holding_out import Run
 from pdeherd.pipeline.in_memory import is_in_memory, read_held
 from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
@@ -174,6 +175,17 @@ class UserData:
                 )
         return splits
 
+    def _without_copies(self, pool: Survey, runs: list[Run]) -> tuple[Survey, list[Run]]:
+        """One run's early frames must not be another's last. A run that repeats itself is no copy."""
+        kept: list[Run] = []
+        for run in sorted(runs, key=lambda run: -pool.dataset.frames[run].sum()):
+            longer = pool.select([row for each in kept for row in each]).hashes
+            kept += [] if np.isin(pool.select(run).hashes, longer).any() else [run]
+        rows = np.sort(np.concatenate(kept))
+        sentence = "{} trajectories are left out, since they repeat frames of a longer run"
+        self._name(sentence, pool.dataset, np.setdiff1d(np.arange(len(pool)), rows).tolist())
+        return pool.select(rows), [np.searchsorted(rows, run) for run in sorted(kept, key=min)]
+
     @cached_property
     def splits(self) -> dict[str, Survey]:
         if self.is_earlier:
@@ -189,7 +201,7 @@ class UserData:
         if not names:
             return splits
         if runs := holding_out.long_runs(splits["train"], len(names)):
-            return splits | holding_out.by_time(splits["train"], runs, names)
+            return splits | holding_out.by_time(*self._without_copies(splits["train"], runs), names)
         splits |= holding_out.by_trajectory(splits["train"], names, self.settings.seed)
         apart = self._apart(splits)
         return splits | {
