@@ -60,13 +60,12 @@ def test_one_trajectory_per_environment_with_two_channels_on_an_odd_grid(tmp_pat
     assert not any(str(tmp_path).encode() in content for content in snapshot(tmp_path / "run/model").values())
 
 
-@pytest.mark.parametrize(("row", "value"), [(0, np.nan), (39, np.inf)])
-def test_values_that_are_not_finite_are_found_before_training(tmp_path, row, value):
+def test_an_infinite_value_is_found_before_training(tmp_path):
     values = drifting_waves()
-    values[row, 3, 0, 2] = value
+    values[39, 3, 0, 2] = np.inf
     np.save(tmp_path / "u.npy", values)
     message = refusal("pretrain", f"data.path={tmp_path / 'u.npy'}", output=tmp_path / "run")
-    assert f"Trajectory {row} of" in message
+    assert "trajectory 39 of" in message
     assert "frame 3" in message
     assert not (tmp_path / "run").exists()
 

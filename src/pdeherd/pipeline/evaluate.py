@@ -97,14 +97,12 @@ class Stored:
         return apply(Settings, base, overrides)
 
     def sources(self, settings: Settings, order: FrameFormat | None, is_own: bool, world: World) -> list[ScoredSplits]:
-        record, notes = self.run and SplitRecord.read(self.run), []
+        record, notes = SplitRecord.read(self.run) if self.run else None, []
         if self.run and record is None:
             with suppress(PdeherdError):  # its files may be gone
                 own = [Splits(data, world, like=order, is_earlier=True) for data in self.settings({}).datasets]
-                record = record_of(own, is_earlier=True)
-                notes += ["This run did not record its split, which is made again from today's files."] * bool(
-                    record.divisions
-                )
+                if (record := record_of(own, is_earlier=True)).divisions:
+                    notes.append("This run did not record its split, which is made again from today's files.")
         scored = [
             ScoredSplits(data, world, settings.on_points, is_earlier=bool(record and record.is_earlier), record=record)
             for data in settings.datasets

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def migrate_inputs(folder: Path, settings: Settings, inputs: str) -> None:
                 write_json(path, content | {"inputs": inputs})
 
 
-def _sources(settings: dict) -> list:
+def _sources(settings: dict[str, Any]) -> list[str | None]:
     datasets = settings["data"], *settings["mixture"]["datasets"]
     return [settings["backbone"], settings["shards"]["source"], *(data[name] for data in datasets for name in PATHS)]
 

@@ -35,7 +35,7 @@ class BackboneRun(Run):
         stages = stages_of(settings, world, self.kept_tokenizer, self.is_earlier)
         shards = [each.shards for each in stages]
         self.tokenizer_folder = shards[0].folder / "tokenizer"
-        self.pretraining = Pretraining(settings, shards, pretrained and self._start(pretrained))
+        self.pretraining = Pretraining(settings, shards, self._start(pretrained) if pretrained else None)
         self.axes |= {len(source.tokenizer.frame.grid) for source in self.pretraining.sources}
         self.frames_per_row = self.pretraining.frames_per_row
         weights = [pretrained.checksum] if pretrained else []

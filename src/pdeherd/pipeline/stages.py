@@ -194,7 +194,7 @@ def stages_of(
     def stages(own: Settings, tokenizer: Path | None = None, like: Path | None = None) -> Stages:
         if own.shards.source:
             return Stages(own, world)
-        return Stages(own, world, tokenizer, Splits.of(own, world, like and frame_of(like), is_earlier))
+        return Stages(own, world, tokenizer, Splits.of(own, world, frame_of(like) if like else None, is_earlier))
 
     if settings.tokenizer.takes_any_grid:
         return [stages(own) for own in each]
