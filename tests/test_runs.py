@@ -136,7 +136,14 @@ def test_what_pdeherd_did_not_write_is_not_touched(tmp_path, own):
     assert snapshot(tmp_path) == before
 
 
-@pytest.mark.parametrize("name", ["model/model.safetensors", "model/pdeherd.json", "evaluation.json"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "model/model.safetensors",
+        pytest.param("model/pdeherd.json", marks=pytest.mark.slow),
+        pytest.param("evaluation.json", marks=pytest.mark.slow),
+    ],
+)
 def test_a_truncated_file_is_written_again_and_the_users_stay(finished, copy, name):
     expected, settings = weights(finished.folder.parent), "# mine\n" + (copy / "config.yaml").read_text()
     (copy / "config.yaml").write_text(settings)

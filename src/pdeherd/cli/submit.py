@@ -4,6 +4,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -54,7 +55,8 @@ def submit(overrides: dict[str, str]) -> None:
     if overrides.get("backbone", "null") != "null":
         overrides.setdefault("recipe", "adapt")  # as for `finetune`, which is the last job
     overrides = with_recipe(overrides)
-    settings = compose(overrides, cluster.nodes * cluster.ranks_per_node)
+    with redirect_stdout(sys.stderr):  # a dry run prints nothing but commands
+        settings = compose(overrides, cluster.nodes * cluster.ranks_per_node)
     folder = settings.folder.resolve()
     _check(settings, cluster, folder)
     overrides |= {"size": settings.size}
