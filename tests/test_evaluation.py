@@ -169,6 +169,8 @@ def test_runs_without_a_companion_are_scored_or_the_reason_is_given():
     figures, needy = figures_of(test), figures_of(test, Growing(needs_examples=True))
     assert (figures["trajectories"], figures["relative_l2"]) == (40, expected(runs))
     assert "38 of 40 rollouts are forecast with no example" in figures["notes"][1]
+    repeated = sum(error(u[0], u[1:]) for u in runs[2:]) / 40  # the pair is linear, and DMD is exact for it
+    assert figures["baselines"]["dmd"] == pytest.approx(repeated, abs=1e-5)
     assert (needy["trajectories"], needy["relative_l2"]) == (2, expected(runs[:2]))
     assert "needs an example and they have none: 38" in needy["notes"][1]
     assert "that many of 40 are scored" in str(figures_of(test, trajectories=6)["notes"])

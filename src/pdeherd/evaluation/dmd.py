@@ -32,8 +32,8 @@ class Snapshots:
             np.concatenate([run[frames] for run in runs], dtype=np.float64) for frames in (slice(-1), slice(1, None))
         )
         self.shape, self.mean_before, self.mean_after = before.shape[1:], _centre(before), _centre(after)
-        first, second = (part.reshape(len(part), self.shape[0], -1) for part in (before, after))
-        deviation = np.sqrt(np.einsum("fcp,fcp->c", first, first) / first[:, 0].size)
+        flat = before.reshape(len(before), self.shape[0], -1)
+        deviation = np.sqrt(np.einsum("fcp,fcp->c", flat, flat) / flat[:, 0].size)
         self.scale = np.where(deviation > 0, deviation, 1).reshape(-1, *[1] * len(self.shape[1:]))
         first, second = (np.divide(part, self.scale, out=part).reshape(len(part), -1) for part in (before, after))
         # The method of snapshots: frames are far fewer than points.

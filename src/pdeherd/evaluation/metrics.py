@@ -68,6 +68,10 @@ class Errors:
     def has_failed(self) -> bool:
         return bool(np.isinf(self.squares).any())
 
+    @property
+    def is_missing(self) -> bool:
+        return bool(np.isnan(self.squares).all())
+
     def relative_l2(self, steps: slice = slice(None)) -> float:
         return float(np.sqrt(ratio(self.squares[steps].sum(), self.true_squares[steps].sum())))
 

@@ -66,11 +66,19 @@ class Scores:
         return replace(self, outcomes=[each for each in self.outcomes if each.failed_at is None])
 
     def _errors(self, name: str) -> list[Errors]:
-        return [each.errors[name] for each in self.outcomes if name in each.errors]
+        """So that all are scored on the same cases, a baseline repeats the last frame where it cannot be fitted."""
+        found = [each.errors[name] for each in self.outcomes if name in each.errors]
+        if all(own.is_missing for own in found):
+            return found
+        pairs = zip(found, self.outcomes, strict=True)
+        return [each.errors.get("persistence", own) if own.is_missing else own for own, each in pairs]
+
+    def _counted(self, name: str) -> list[Errors]:
+        pairs = zip(self._errors(name), self.outcomes, strict=False)
+        return [own for own, each in pairs if own.has_failed or not each.has_vanished]
 
     def _relative(self, name: str, steps: slice = slice(None)) -> list[float]:
-        pairs = ((each.errors[name], each.has_vanished) for each in self.outcomes if name in each.errors)
-        return [own.relative_l2(steps) for own, has_vanished in pairs if own.has_failed or not has_vanished]
+        return [own.relative_l2(steps) for own in self._counted(name)]
 
     def relative_l2(self, name: str = FORECAST) -> float | None:
         return mean_of(self._relative(name))
@@ -79,8 +87,7 @@ class Scores:
         return by_field(self.cases.dataset.fields[self.cases.dataset.inputs :], self._errors(name))
 
     def by_step(self, name: str = FORECAST) -> list[float | None]:
-        lines = [each.errors[name].by_step() for each in self.outcomes if not each.has_vanished]
-        return mean_by_step(lines, self.cases.steps)
+        return mean_by_step([own.by_step() for own in self._counted(name)], self.cases.steps)
 
     def table(self, inside: int, name: str = FORECAST) -> dict[str, float | None]:
         """For the first `inside` steps, and for any beyond them."""
@@ -135,7 +142,10 @@ class Scores:
             notes.append(
                 f"In {count} of {total} rollouts some points have no value in the history, and are not scored."
             )
+        instead = ", and repeats the last frame there" * bool(self.cases.history)
         for name in self.outcomes[0].errors:
-            if 0 < (count := sum(np.isnan(each.squares).all() for each in self._errors(name))) < total:
-                notes.append(f"The baseline {name} has nothing to be fitted to in {count} of {total} rollouts.")
+            if 0 < (count := sum(each.errors[name].is_missing for each in self.outcomes)) < total:
+                notes.append(
+                    f"The baseline {name} has nothing to be fitted to in {count} of {total} rollouts{instead}."
+                )
         return notes
