@@ -1,14 +1,17 @@
 """Masks and mixed boundaries, in the tokenizers, the objectives and the UNet."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from helpers import randomised
+from helpers import drifting_waves, error, pdeherd, randomised
 from hypothesis import given
 from hypothesis import strategies as st
+from stand_in_gpu import stand_in_gpu
 
+import pdeherd as library
 from pdeherd.config.parts import ContinuousSettings, DiscreteSettings, ModalSettings, NetworkSettings, NoTokenizer
 from pdeherd.config.settings import ModelSettings
 from pdeherd.data.dataset import Dataset
@@ -157,3 +160,34 @@ def test_a_unet_scores_known_points_and_forecasts_finite_values():
     )
     assert masked.isfinite().all()
     assert not torch.allclose(masked[..., ~frames[1].isnan().flatten()], zero[..., ~frames[1].isnan().flatten()])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["zebra_2d", "zebra_unet"])
+def test_whole_runs_take_obstacles_on_a_device(recipe, trained, tmp_path):
+    """The UNet's backbone has never seen a mask."""
+    clean = np.repeat(drifting_waves(6, 3, 4, 14)[:, :, :, None], 6, 3)
+    values = clean.copy()
+    for row, trajectory in enumerate(values):
+        trajectory[..., :2, :4] = trajectory[..., 4, row % 14] = np.nan
+    np.save(tmp_path / "u.npy", values)
+    np.save(tmp_path / "clean.npy", clean)
+    data = "data.axes=n t c y x", "data.per_environment=3", "data.periodic=[false,true]", "data.symmetries=[shift,flip]"
+    brief = "train.steps=6", "evaluation.trajectories=2", "evaluation.ensemble_trajectories=2"
+    backbone = (
+        [f"backbone={trained('herd_2d', f'data.path={tmp_path}/clean.npy', *data, *brief)}"] if "unet" in recipe else []
+    )
+    with nullcontext() if torch.cuda.is_available() else stand_in_gpu():
+        pdeherd(
+            "pretrain",
+            *data,
+            *brief,
+            *backbone,
+            "train.compile=true",
+            f"data.path={tmp_path}/u.npy",
+            recipe=recipe,
+            output=tmp_path / "run",
+        )
+    forecast = library.load(tmp_path / "run").forecast(values[0, :1], values[1:2], steps=3).mean
+    np.testing.assert_array_equal(np.isnan(forecast), np.isnan(values[0, 1:]))
+    assert error(np.nan_to_num(forecast), np.nan_to_num(values[0, 1:])) < 2

@@ -174,7 +174,10 @@ class ConvolutionalTokenizer(GridTokenizer):
     def encode(self, frames: Frames) -> Tokens:
         lead, pieces = frames.shape[: -len(self.frame.shape)], []
         for piece in self._pieces(frames.reshape(-1, *self.frame.shape)):
-            latents = self._latents(*self._patches(piece))
+            patches, known = self._patches(piece)
+            if not self.frame.masked and patches.isnan().any():  # a head's examples may have a mask that it never saw
+                patches = self.tiling.cut(filled((piece - self.mean) / self.scale, self.frame.periodic))
+            latents = self._latents(patches, known)
             pieces.append(self._ids(latents) if self.quantizer else latents)
         return torch.cat(pieces).view(*lead, self.tokens.cell_count, self.tokens.code)
 

@@ -3,7 +3,6 @@
 Each channel is resampled to one standard grid and cut into cells, and a cell's token is its lowest polynomial modes.
 """
 
-import copy
 import math
 from functools import lru_cache, reduce
 from typing import ClassVar, Self
@@ -129,20 +128,14 @@ class ModalTokenizer(GridTokenizer):
             raise PdeherdError(f"A modal tokenizer takes tokenizer.code_size up to {SQUARE_PATCH**2}.")
         # Shards are keyed by a tokenizer's weights, and this is all that tells two of these apart.
         self.register_buffer("layout", torch.tensor([*shape.modal_cells, shape.code_size]))
-        self._take(frame)
+        # Cells always wrap round. Whether there is a wall instead, the backbone learns from the prompt.
+        cells = (shape.modal_cells[len(frame.grid) - 1],) * len(frame.grid)
+        self.tokens = FrameTokens(cells, (True,) * len(cells), shape.code_size, None, len(frame.fields))
 
     @classmethod
     def untrained(cls, fitting: Fitting) -> Self:
         _refuse_parameter_channels(fitting.datasets["train"])
         return super().untrained(fitting)
-
-    def _take(self, frame: FrameFormat) -> None:
-        # Cells always wrap round. Whether there is a wall instead, the backbone learns from the prompt.
-        cells = (self.shape.modal_cells[len(frame.grid) - 1],) * len(frame.grid)
-        self.frame, self.tokens = (
-            frame,
-            FrameTokens(cells, (True,) * len(cells), self.shape.code_size, None, len(frame.fields)),
-        )
 
     def with_shape(self, shape: tuple[int, ...], source: str) -> Self:
         if not 2 <= len(shape) <= 4 or min(shape) < 1 or max(shape) > LONGEST_AXIS:
@@ -150,9 +143,8 @@ class ModalTokenizer(GridTokenizer):
                 f"{source} has frames of {list(shape)}, but they must be [channel, *space] with one to three axes "
                 f"of space, each of at most {LONGEST_AXIS:,} points."
             )
-        other = copy.copy(self)
-        other._take(FrameFormat(tuple(component_names("u", shape[0])), tuple(shape[1:]), ()))
-        return other
+        frame = FrameFormat(tuple(component_names("u", shape[0])), tuple(shape[1:]), ())
+        return type(self)(frame, self.shape).to(self.layout.device)
 
     def encode(self, frames: Frames) -> Tokens:
         frames, dims = frames.to(self.layout.device), len(self.frame.grid)
