@@ -186,3 +186,12 @@ def test_a_points_model_leaves_masked_points_out(trained):
     np.testing.assert_allclose(
         out[..., 10:], model.forecast(values[..., 10:], points=points[10:], steps=2).mean, atol=1e-4
     )
+
+
+def test_a_parameter_in_a_channel_is_refused_unless_the_examples_share_it():
+    model, waves = library.load("herd-1d"), drifting_waves(1, 2)
+    (query, example), (_, other) = (np.concatenate([waves, 0 * waves + g], 2) for g in (0.5, 2.0))
+    assert error(model.forecast(query[:1], [example], samples=1).mean, query[1:]) < 1e-3
+    for history, examples in ((query[:1], [other]), (query[:3], None)):
+        with pytest.raises(library.PdeherdError, match="Channel 1 holds one number"):
+            model.forecast(history, examples)

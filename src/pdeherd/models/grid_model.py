@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -33,6 +34,8 @@ class GridModel(BackboneModel):
         super().check(problem)
         if any(len(example.values) < 2 for example in problem.examples):
             raise PdeherdError("Each example needs at least two frames to show how the system moves.")
+        if self.takes_any_grid:
+            _refuse_parameters(problem)
 
     def paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
         first = prompts[0]
@@ -53,3 +56,19 @@ class GridModel(BackboneModel):
         tokenizer = self.tokenizer.with_shape(tuple(frame.shape[1:]), "history")
         miss = tokenizer.decode(tokenizer.encode(frame)).cpu() - frame
         return miss[0].flatten(1).double().square().nanmean(1).sqrt().nan_to_num().float()
+
+
+def _refuse_parameters(problem: Problem) -> None:
+    """Each channel is scaled by itself, so a number that fills one is lost, unless the examples share it."""
+    shown = [problem.history, *problem.examples]
+    low, high = (
+        np.array([pick(each.values.swapaxes(0, 1).reshape(each.values.shape[1], -1), 1) for each in shown])
+        for pick in (np.fmin.reduce, np.fmax.reduce)
+    )
+    is_constant = (low == high).all(0)
+    is_unread = (low != low[0]).any(0) if problem.examples else (low[0] != 0) & (len(problem.history.values) > 1)
+    if not is_constant.all() and (lost := np.flatnonzero(is_constant & is_unread)).size:
+        raise PdeherdError(
+            f"Channel {lost[0]} holds one number throughout, which a foundation model cannot read as a parameter. "
+            "Leave it out, and give examples of the same system."
+        )
