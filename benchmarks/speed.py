@@ -28,7 +28,7 @@ from pdeherd.models.backbone.objectives import new_backbone
 from pdeherd.models.backbone.session import PASSES_TO_REPAY_A_CAPTURE
 from pdeherd.models.backbone.stock import llama_config
 from pdeherd.models.backbone.task import PretrainTask, Source, sequences_of
-from pdeherd.models.forecaster import Forecaster, Sampling
+from pdeherd.models.grid_model import GridModel
 from pdeherd.models.head_model import HeadModel
 from pdeherd.models.heads.context_encoder import ContextEncoder
 from pdeherd.models.heads.head import HeadConfig
@@ -48,7 +48,7 @@ def config_of(backbone: Backbone) -> Any:
     return llama_config(backbone.settings, backbone.tokens, backbone.context)
 
 
-def untrained(settings: Settings) -> Forecaster:
+def untrained(settings: Settings) -> GridModel:
     grid = (256,) if settings.recipe.endswith("1d") else (64, 64)
     shape = settings.tokenizer
     if shape.kind == "continuous":
@@ -58,7 +58,7 @@ def untrained(settings: Settings) -> Forecaster:
     with torch.device(DEVICE):
         tokenizer = ConvolutionalTokenizer(FrameFormat(("u",), grid, True), shape)
         backbone = new_backbone(settings.model, tokenizer.tokens, 8192)
-    return Forecaster(tokenizer, Continuation(backbone.to(DEVICE), WINDOW, 1), Sampling())
+    return GridModel(tokenizer, Continuation(backbone.to(DEVICE), WINDOW, 1))
 
 
 @dataclass

@@ -13,7 +13,8 @@ from torch import Tensor
 from pdeherd.models.backbone import positions
 from pdeherd.models.backbone.decoder import Cache, Decoder, Linear
 
-KEYS_PER_BLOCK, MOST_SPLITS = 64, 32
+MOST_SPLITS = 32
+KEY_BLOCK_BYTES = 1 << 14  # several blocks must fit in the shared memory of a small GPU
 WANTED_PROGRAMS = 1024  # enough to fill a large GPU several times
 TAG_PAIRS, TAG_GAIN, NORMALISED_GAIN = map(
     tl.constexpr, (positions.TAG_PAIRS, positions.TAG_GAIN, positions.NORMALISED_GAIN)
@@ -34,7 +35,8 @@ def decode_token(
     rows, heads, size, capacity = cases * draws, decoder.heads, decoder.head_size, caches[0].shape[3]
     splits = min(MOST_SPLITS, triton.cdiv(WANTED_PROGRAMS, cases * heads))
     sizes = {"HEADS": heads, "SIZE": size, "PADDED": triton.next_power_of_2(size)}
-    tiles = {"DRAWS": max(16, triton.next_power_of_2(draws)), "KEYS": KEYS_PER_BLOCK}
+    keys_per_block = min(64, max(16, KEY_BLOCK_BYTES // (sizes["PADDED"] * decoder.dtype.itemsize)))
+    tiles = {"DRAWS": max(16, triton.next_power_of_2(draws)), "KEYS": keys_per_block}
     where = position, prompt_length, draws, capacity
     tags = (None, None) if tables.tags is None else tables.tags.contiguous()
     state = hidden.reshape(rows, width).contiguous()
