@@ -185,7 +185,7 @@ def generate(dims: str) -> list[dict[str, Any]]:
     equal = compose({"recipe": f"herd_{dims}", "size": "base"}).model_copy(
         update={"model": backbone.settings.model_copy(update={"objective": "next_frame"})}
     )
-    herd, frames = untrained(equal), np.zeros((1, WINDOW, *default.tokenizer.frame.shape), np.float32)
+    herd, frames = untrained(equal), np.random.default_rng(0).random((1, WINDOW, *default.frame.shape), np.float32)
     forecasts = {
         "ours": lambda: herd.forecast(frames[0, :1], frames, samples=1),
         "with_16_samples": lambda: herd.forecast(frames[0, :1], frames),

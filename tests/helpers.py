@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -127,3 +128,19 @@ def random_backbone(objective, cells=(4,), periodic=True):
 def random_tokens(backbone, *lead):
     shape = *lead, backbone.tokens.cell_count, backbone.tokens.code
     return torch.randint(16, shape) if backbone.tokens.codebook else torch.randn(shape)
+
+
+def in_every_stage(overrides, *settings):
+    """These settings of `train`, and the same for a tokenizer if the run trains one."""
+    stages = ("", "tokenizer.") if smoke(*overrides).tokenizer.is_trained else ("",)
+    return [f"{stage}train.{setting}" for stage in stages for setting in settings]
+
+
+def with_island(job, folder):
+    """A job's overrides, in which ISLAND stands for a file of 2D waves with a masked patch."""
+    values = drifting_waves(points=16)[..., None] * np.cos(np.arange(16, dtype=np.float32) / 5)
+    values[..., 3:7, 5:9] = np.nan
+    with h5py.File(folder / "island.h5", "w") as file:
+        file["values"] = values
+        file["values"].attrs["axes"] = "n t c x y"
+    return [override.replace("ISLAND", str(folder / "island.h5")) for override in job.split()]

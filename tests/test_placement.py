@@ -2,12 +2,11 @@
 
 import pytest
 import torch
-from helpers import evaluation, pdeherd
+from helpers import evaluation, in_every_stage, pdeherd, with_island
 from stand_in_gpu import stand_in_gpu
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the real one is tested instead")
-BRIEF = [f"{stage}train.{key}" for stage in ("", "tokenizer.") for key in ("steps=10", "compile=true")]
-BRIEF += ["evaluation.trajectories=4", "evaluation.ensemble_trajectories=2"]
+BRIEF = ["evaluation.trajectories=4", "evaluation.ensemble_trajectories=2"]
 
 
 def test_the_stand_in_refuses_what_cuda_would():
@@ -31,6 +30,7 @@ def test_the_stand_in_refuses_what_cuda_would():
         "recipe=herd_2d data=vorticity",
         "recipe=zebra_1d data=burgers evaluation.generated=2",
         "recipe=zebra_gmm data=wave_b",
+        "recipe=herd_2d data.path=ISLAND",
         "recipe=foundation",
         "recipe=shipped_1d",
         "recipe=adapt backbone=herd-1d data=kuramoto_sivashinsky finetune.lora_rank=2",
@@ -48,7 +48,8 @@ def test_the_stand_in_refuses_what_cuda_would():
 def test_tensors_are_where_they_belong_and_graphs_never_wait(job, tmp_path, empty_cache, request):
     if "infinity" in job:
         request.getfixturevalue("openfoam")
+    job = with_island(job, tmp_path)
     with stand_in_gpu() as gpu:
-        pdeherd("pretrain", *job.split(), *BRIEF, output=tmp_path / "run")
+        pdeherd("pretrain", *job, *in_every_stage(job, "steps=10", "compile=true"), *BRIEF, output=tmp_path / "run")
     assert gpu.captures
     assert evaluation(tmp_path / "run")["relative_l2"] > 0

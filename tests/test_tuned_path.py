@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import SMOKE, error, evaluation, finish, metrics, pdeherd, smoke, start_ranks
+from helpers import SMOKE, error, evaluation, finish, in_every_stage, metrics, pdeherd, smoke, start_ranks, with_island
 
 import pdeherd as library
 from pdeherd.config.registry import EQUATIONS
@@ -28,20 +28,12 @@ def test_tuned_training_and_forecasts_equal_plain_ones(tmp_path, recipe):
 
 def run_beside_the_cpu(folder, job, precision, engine="single"):
     """The losses and the test error of a compiled run on this machine's device, and of a plain one on its CPU."""
-    stages = ("", "tokenizer.") if smoke(*job.split()).tokenizer.is_trained else ("",)
-    runs = []
-    for name, own, compile in (("tuned", precision, True), ("plain", "fp32", False)):
-        settings = [f"{stage}train.{key}" for stage in stages for key in (f"precision={own}", f"compile={compile}")]
-        environment = {"PDEHERD_CACHE": str(folder / f"cache-{name}")} | (
-            {} if compile else {"CUDA_VISIBLE_DEVICES": ""}
-        )
-        arguments = (
-            *SMOKE,
-            *job.split(),
-            *settings,
-            f"engine={engine if compile else 'single'}",
-            f"output={folder / name}",
-        )
+    runs, job = [], with_island(job, folder)
+    for name, own_precision, own_engine in (("tuned", precision, engine), ("plain", "fp32", "single")):
+        settings = in_every_stage(job, f"precision={own_precision}", f"compile={name == 'tuned'}")
+        environment = {"PDEHERD_CACHE": str(folder / f"cache-{name}")}
+        environment |= {"CUDA_VISIBLE_DEVICES": ""} if name == "plain" else {}
+        arguments = *SMOKE, *job, *settings, f"engine={own_engine}", f"output={folder / name}"
         runs += start_ranks(1, "-m", "pdeherd", "finetune", *arguments, environment=environment)
     finish(runs, seconds=450)
     return [
@@ -64,7 +56,7 @@ JOBS = [
     "recipe=coral_herd",
     "recipe=aroma_dynamics",
     "recipe=zebra_2d",
-    "recipe=herd_2d data=vorticity",
+    "recipe=herd_2d data.path=ISLAND",
     "recipe=zebra_1d",
     "recipe=zebra_gmm",
     "recipe=foundation_1d",
