@@ -62,7 +62,7 @@ class TrainingRange(nn.Module):
         self.register_buffer("cases", torch.zeros(KEPT_CASES, len(MEASURES)))
         self.register_buffer("outcomes", torch.zeros(KEPT_CASES))
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         for name in ("cases", "outcomes"):  # models stored before version 3 have none
             state.setdefault(prefix + name, getattr(self, name))
         super()._load_from_state_dict(state, prefix, *rest)

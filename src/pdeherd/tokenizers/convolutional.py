@@ -87,15 +87,8 @@ class ConvolutionalTokenizer(GridTokenizer):
         backbone's loss on tokens is the error on frames.
         """
         settings, sample = fitting.settings, fitting.training_frames
-        mean, scale = channel_statistics(sample)
-
-        def normalising(size: int) -> Self:
-            tokenizer = cls(fitting.frame, settings.shape.model_copy(update={"code_size": size}))
-            tokenizer.mean.copy_(mean.view_as(tokenizer.mean))
-            tokenizer.scale.copy_(scale.view_as(tokenizer.scale))
-            return tokenizer
-
-        cutter = normalising(settings.code_size)
+        statistics = channel_statistics(sample)
+        cutter = cls._normalising(fitting, settings.code_size, *statistics)
         every = max(1, len(sample) * cutter.tokens.cell_count // PATCHES_FOR_PCA)
         patches, known = (part.flatten(0, -2).double() for part in cutter._patches(sample[::every]))
         patches = patches * known.mean(1, keepdim=True).sqrt()
@@ -103,7 +96,7 @@ class ConvolutionalTokenizer(GridTokenizer):
         size, total = min(settings.code_size, len(energies)), patches.square().sum()
         if not cutter.quantizer:
             size = min(size, 1 + int((total - energies.cumsum(0) > settings.tolerance**2 * total).sum()))
-        tokenizer = normalising(size)
+        tokenizer = cls._normalising(fitting, size, *statistics)
         gain, padding = math.sqrt(size / patches.shape[1]), (0, tokenizer.mask_code)  # to unit mean square
         tokenizer.encoder.linear.weight.data.copy_(F.pad(directions[:, :size].T * gain, padding))
         tokenizer.decoder.linear.weight.data.copy_(F.pad(directions[:, :size] / gain, padding))
@@ -112,11 +105,18 @@ class ConvolutionalTokenizer(GridTokenizer):
             tokenizer.mask_basis[:, : forms.shape[1]] = forms * MASK_GAIN / math.sqrt(len(forms))
         return tokenizer
 
+    @classmethod
+    def _normalising(cls, fitting: Fitting, code_size: int, mean: Tensor, scale: Tensor) -> Self:
+        tokenizer = cls(fitting.frame, fitting.settings.shape.model_copy(update={"code_size": code_size}))
+        tokenizer.mean.copy_(mean.view_as(tokenizer.mean))
+        tokenizer.scale.copy_(scale.view_as(tokenizer.scale))
+        return tokenizer
+
     def blocks(self) -> list[nn.Module]:
         return [*self.encoder.blocks, *self.decoder.blocks]
 
     def code_vectors(self) -> Float[Tensor, "id size"] | None:
-        return self.quantizer and F.pad(self.quantizer.book, (0, 0, 0, int(self.frame.masked)))
+        return F.pad(self.quantizer.book, (0, 0, 0, int(self.frame.masked))) if self.quantizer else None
 
     def _patches(self, frames: Float[Tensor, "frame channel *space"]) -> tuple[Cells, Cells]:
         """The normalised and filled values of each cell, and ones where they are known."""
