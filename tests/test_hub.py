@@ -89,7 +89,7 @@ def test_training_streams_shards_from_the_hub(hub, tmp_path):
         ["shard", *SMOKE, *recipe, "data=advection", f"output={tmp_path}"],
         ["push", f"shards={tmp_path / 'shards'}", "hub.repo=lab/tokens"],
         ["cache", str(tmp_path / "elsewhere")],
-        ["pretrain", *SMOKE, *recipe, "shards.source=lab/tokens", f"output={tmp_path / 'streamed'}"],
+        ["pretrain", *SMOKE, "recipe=zebra_1d", "shards.source=lab/tokens", f"output={tmp_path / 'streamed'}"],
     )
     files = hub.revision("dataset", "lab/tokens")[1]
     assert hub.repos["dataset", "lab/tokens"]["private"]

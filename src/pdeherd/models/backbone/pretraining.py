@@ -50,7 +50,9 @@ class Pretraining:
             for split in SPLITS
         }
         tokenizer = self._tokenizer(shards)
-        return Source(samplers, tokenizer, Symmetries.of(data, tokenizer.frame), data.weight)
+        # Other tokens' views are stored in the shards, which may have been made from other data than these.
+        views = Symmetries.of(data, tokenizer.frame) if tokenizer.shape.takes_any_grid else Symmetries(tokenizer.frame)
+        return Source(samplers, tokenizer, views, data.weight)
 
     def _tokenizer(self, shards: ShardSet) -> Tokenizer:
         weights = shards.folder / "tokenizer" / "weights.safetensors"
