@@ -164,6 +164,8 @@ def test_a_printed_recipe_keeps_a_cleared_setting(tmp_path, capsys):
 def test_a_released_config_keeps_its_values_and_is_the_same_run(config):
     settings, stored = compose({"recipe": config}), flatten(read_yaml(config))
     now = flatten(learnt_by_run(settings))
+    if stored.get("head.kind") == "ipot":  # it has no tokenizer, and was stored with the default one
+        stored["tokenizer.kind"] = None
     assert len(shared := now.keys() & stored.keys()) > 25
     assert {key: now[key] for key in shared} == {key: stored[key] for key in shared}
     check_free_or_same(config.parent, settings)
