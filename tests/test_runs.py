@@ -73,7 +73,7 @@ def test_a_run_remembers_its_split(finished, copy, tmp_path):
     assert (own["trajectories"], added["trajectories"]) == (4, 4 + 8)
     assert added == evaluation(copy / "evaluations/1")
     assert library.evaluate(copy, WAVES[::-1], ALL)["trajectories"] == 4 + 8
-    assert "16 of 28 trajectories are left out" in " ".join(evaluation(copy / "evaluations/2")["notes"])
+    assert "left out, in 16 of 28 trajectories" in " ".join(evaluation(copy / "evaluations/2")["notes"])
     assert not any(str(data.parent).encode() in content for content in snapshot(copy / "model").values())
 
 

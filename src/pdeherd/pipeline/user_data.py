@@ -151,7 +151,7 @@ class UserData:
                 "how it does on new data."
             )
             return split
-        sentence = "{} trajectories are left out, as far as the model was trained or calibrated on them"
+        sentence = "What the model was trained or calibrated on is left out, in {} trajectories"
         self._name(sentence, split.dataset, touched)
         return kept
 
@@ -164,7 +164,7 @@ class UserData:
                 continue
             split = splits.pop(name)
             kept, shared = split.without_content(np.concatenate([splits[other].hashes for other in others]))
-            sentence = f"{{}} {name} trajectories are left out, as far as their content is also held out"
+            sentence = f"What another split holds too is left out, in {{}} {name} trajectories"
             self._name(sentence, split.dataset, shared)
             if len(kept):
                 splits[name] = kept
