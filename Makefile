@@ -26,7 +26,7 @@ test-slow: install
 
 check-gpu: install
 	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "There is no GPU."'
-	$(BIN)/pytest --quiet --numprocesses logical --maxprocesses 12 --maxschedchunk 1 -m 'not slow' \
+	TORCHINDUCTOR_COMPILE_THREADS=1 $(BIN)/pytest --quiet --numprocesses logical --maxprocesses 12 --maxschedchunk 1 -m 'not slow' \
 		tests/test_tuned_path.py tests/test_decoding.py tests/test_backbone.py
 
 lint: install

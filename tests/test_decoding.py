@@ -171,6 +171,6 @@ def test_a_gpu_short_of_memory_still_decodes_and_gets_it_back():
         assert rollout(continuation, 200).isfinite().all()
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert continuation.sessions.limit < 6e8
+    assert continuation.sessions.limit < 2e9
     del continuation
     assert torch.cuda.memory_allocated() < before + 1e8

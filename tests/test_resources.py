@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import SMOKE, finish, free_port, refusal, start_ranks
+from helpers import SMOKE, finish, free_port, metrics, pdeherd, refusal, start_ranks
 from test_training import Regression, train
 
 from pdeherd import PdeherdError
@@ -40,6 +40,13 @@ def test_openmp_spins_briefly_unless_the_user_chose(own, spins):
 @pytest.mark.parametrize("size", [lambda step: 100.0 if step % 5 == 3 else 1.0, lambda step: 30.0 if step else 0.01])
 def test_hard_batches_are_not_divergence(tmp_path, size):
     assert train(tmp_path, Regression(size), rate=1e-3)["head.weight"].isfinite().all()
+
+
+@pytest.mark.slow
+def test_a_real_series_with_one_violent_step_trains(tmp_path, real):
+    pdeherd("finetune", "recipe=aroma_dynamics", f"data.path={real}/ogstools", "train.log_every=1", output=tmp_path)
+    first, *between, last = (record["loss"] for record in metrics(tmp_path))
+    assert max(between) > 10 * max(first, last)
 
 
 @pytest.mark.parametrize("key", ["train.batch", "tokenizer.train.batch"])
