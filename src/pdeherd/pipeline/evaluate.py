@@ -103,8 +103,9 @@ class Stored:
                 own = [Splits(data, world, like=order, is_earlier=True) for data in self.settings({}).datasets]
                 if (record := record_of(own, is_earlier=True)).divisions:
                     notes.append("This run did not record its split, which is made again from today's files.")
+        is_earlier = is_own and bool(record and record.is_earlier)
         scored = [
-            ScoredSplits(data, world, settings.on_points, is_earlier=bool(record and record.is_earlier), record=record)
+            ScoredSplits(data, world, settings.on_points, is_earlier=is_earlier, record=record)
             for data in settings.datasets
         ]
         return [

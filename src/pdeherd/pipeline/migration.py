@@ -1,16 +1,26 @@
 """Going on with runs that release 0.3 or an earlier one began."""
 
 import json
+import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pdeherd.config.settings import PATHS, Settings
+from pdeherd.config.settings import PATHS, FileSettings, Settings
+from pdeherd.data.alignment import aligned
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.labels import Axis, Labels
+from pdeherd.data.readers.containers import open_arrays, whole
+from pdeherd.data.readers.finding import airfoil_cases, files_by_split, files_of
+from pdeherd.data.readers.formats import CasesOnPoints, Grids
+from pdeherd.data.readers.joining import side_by_side
+from pdeherd.data.readers.opening import read_dataset, read_source
+from pdeherd.data.readers.reader import name_of, reader_of
+from pdeherd.data.readers.reading import ENVIRONMENT_NAMES, environment_numbers, labels_of
 from pdeherd.data.readers.split_names import MAIN_SPLITS
 from pdeherd.data.survey import Survey
 from pdeherd.pipeline.holding_out import by_trajectory
@@ -20,6 +30,7 @@ from pdeherd.runtime.files import write_json
 from pdeherd.runtime.model_folder import DESCRIPTION
 
 BY_ORIGIN = "origin-"
+SPLIT_WORDS = {"train": "train", "val": "validation", "valid": "validation", "validation": "validation", "test": "test"}
 
 
 def migrate_inputs(folder: Path, settings: Settings, inputs: str) -> None:
@@ -45,6 +56,42 @@ def sorted_by_letter(dataset: Dataset) -> FrameFormat:
     """Those releases put the axes in the order x, y, z."""
     space = tuple(Axis(letter, letter) for letter in "xyz"[: len(dataset.grid)])
     return FrameFormat(dataset.fields, (), (), inputs=dataset.inputs, labels=Labels(space))
+
+
+def files_as_before(path: Path, key: str | None) -> dict[str, list[Path]]:
+    """They knew fewer names of splits, and trained on all files unless each had one."""
+    path = path.expanduser()
+    if airfoil_cases(path) or airfoil_cases(path / "Dataset"):
+        return files_by_split(path, key)
+    for root in (path, path / "data"):
+        if (root / "train").is_dir():
+            return {name: files_of(root / word) for word, name in SPLIT_WORDS.items() if (root / word).is_dir()}
+    splits: dict[str, list[Path]] = {}
+    for file in (files := files_of(path)):
+        names = {SPLIT_WORDS[word] for word in re.findall("[a-z]+", file.stem.lower()) if word in SPLIT_WORDS}
+        splits.setdefault(names.pop() if len(names) == 1 else "", []).append(file)
+    return splits if "train" in splits and "" not in splits else {"train": files}
+
+
+def read_as_before(files: list[Path], settings: FileSettings) -> Dataset:
+    """They joined no files, and each file had environments of its own."""
+    if (files[0].parent / "dataset.json").exists() or not isinstance(reader_of(files, settings), Grids | CasesOnPoints):
+        return read_dataset(files, settings)
+    own = settings.model_copy(update={"per_environment": None})
+    parts = [_numbered_as_before(read_dataset([file], own), file) for file in files]
+    joined = side_by_side(name_of(files), [aligned(part, sorted_by_letter(part)) for part in parts], [*map(str, files)])
+    return read_source(joined, settings.model_copy(update={"stride": 1}))
+
+
+def _numbered_as_before(dataset: Dataset, file: Path) -> Dataset:
+    """Labels that are not whole numbers were numbered in the order of their text."""
+    for name, array in open_arrays(file).items():
+        if name.lower().rpartition("/")[2] in ENVIRONMENT_NAMES:
+            labels = whole(array).ravel()
+            is_numbered = labels.dtype.kind in "iu" and labels.min() >= 0 and labels.max() < 2**31
+            if not is_numbered and np.array_equal(environment_numbers(labels), dataset.environment):
+                return replace(dataset, environment=labels_of(labels.astype(str)))
+    return dataset
 
 
 def divided_as_before(named: dict[str, Survey], seed: int) -> dict[str, Survey]:

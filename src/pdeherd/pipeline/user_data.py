@@ -42,7 +42,8 @@ class UserData:
         """Of each split. Data in memory have a path in place of files."""
         named = {"validation": self.settings.validation_path, "test": self.settings.test_path}
         chosen = {name: path if is_in_memory(path) else files_of(Path(path)) for name, path in named.items() if path}
-        found = {"train": self.path} if is_in_memory(self.path) else files_by_split(Path(self.path), self.settings.key)
+        find = migration.files_as_before if self.is_earlier else files_by_split
+        found = {"train": self.path} if is_in_memory(self.path) else find(Path(self.path), self.settings.key)
         return {**found, **chosen}
 
     @cached_property
@@ -72,8 +73,8 @@ class UserData:
             self.say(f"{sentence.format(f'{len(rows)} of {len(dataset)}')}: {'; '.join(names[:NAMES_SHOWN] + more)}.")
 
     def read(self, name: str) -> Dataset:
-        files = self.files[name]
-        dataset = read_held(files, self.settings) if isinstance(files, str) else read_dataset(files, self.settings)
+        files, read = self.files[name], migration.read_as_before if self.is_earlier else read_dataset
+        dataset = read_held(files, self.settings) if isinstance(files, str) else read(files, self.settings)
         if dataset.frames.max() < 2 and not (dataset.inputs or dataset.is_series):
             raise PdeherdError(
                 f"{dataset.name} has only one frame a trajectory, and nothing to forecast. Check data.axes."
@@ -189,6 +190,12 @@ class UserData:
     @cached_property
     def splits(self) -> dict[str, Survey]:
         if self.is_earlier:
+            pool = self.named["train"].dataset
+            if any(" from time " in pool.name_of(row) for row in range(len(pool))):
+                self.say(
+                    f"{pool.name} has gaps in time, which the release that began this run ignored. Its split cannot be "
+                    "made again, so the model may have been trained on some of what is scored. Train it anew."
+                )
             splits = migration.divided_as_before(self.named, self.settings.seed)
             return splits | {"test": self.unseen(splits["test"], splits["train"].hashes)}
         splits = self._apart(self.named)
