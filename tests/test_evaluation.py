@@ -42,6 +42,9 @@ class Growing:
     def conform(self, dataset):
         return dataset
 
+    def differences(self, dataset):
+        return []
+
     def samples_for_mean(self, samples):
         return 1
 

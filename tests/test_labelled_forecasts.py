@@ -195,3 +195,34 @@ def test_a_parameter_in_a_channel_is_refused_unless_the_examples_share_it():
     for history, examples in ((query[:1], [other]), (query[:3], None)):
         with pytest.raises(library.PdeherdError, match="Channel 1 holds one number"):
             model.forecast(history, examples)
+
+
+def test_fields_in_files_or_bare_arrays_of_their_own_are_matched_by_name(model, expected, tmp_path):
+    for part, data in (("history", HISTORY), ("example", EXAMPLE)):
+        np.savez(tmp_path / f"{part}.npz", u=data.u, h=data.h)
+        for name in "uh":
+            data[name].to_netcdf(tmp_path / f"{part}_{name}.nc", engine="h5netcdf")
+    history, example = ([tmp_path / f"{part}_{name}.nc" for name in "uh"] for part in ("history", "example"))
+    for out in (
+        model.forecast(history, [example], steps=3, samples=4),
+        model.forecast(tmp_path / "history.npz", tmp_path / "example.npz", steps=3, samples=4, key="u,h"),
+    ):
+        assert out.fields == ("u", "h")
+        np.testing.assert_allclose(out.mean, expected.mean[:, ::-1], atol=1e-5)
+    with pytest.raises(library.PdeherdError, match=r"xarray\.merge"):
+        model.forecast([HISTORY.u[0], HISTORY.h[0]])
+
+
+def test_a_labelled_truth_is_drawn_in_the_forecasts_order(expected, monkeypatch):
+    truth, drawn = DATA.isel(run=0, time=slice(2, 5)), []
+    monkeypatch.setattr("pdeherd.models.plots.forecast_figure", lambda _, values, channel: drawn.append(values))
+    expected.plot(truth=truth[["u", "h"]].transpose("lon", "lat", "time").isel(lat=slice(None, None, -1)))
+    np.testing.assert_array_equal(drawn[0], plain(truth))
+
+
+def test_an_evaluation_names_another_time_step_or_place(model, tmp_path):
+    later = pandas.date_range("2001-01-01", periods=8, freq="400min")
+    other = (DATA.isel(run=[0, 1]) + 0.1).assign_coords(time=later, lat=LAT + 20)
+    notes = " ".join(library.evaluate(model, other, {"evaluation.samples": 2}, tmp_path)["notes"])
+    assert "time step is 1.11 times" in notes
+    assert "lat runs from -15 to 55" in notes

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 STEP_TOLERANCE = 0.15  # calendar months differ by a tenth, and count as one time step
+MEAN_STEP_TOLERANCE = 0.05  # between two datasets, whose steps are not months
 _SECONDS = {"nanosecond": 1e-9, "microsecond": 1e-6, "millisecond": 1e-3, "second": 1, "minute": 60, "hour": 3600}
 _SECONDS |= {"day": 86400, "ms": 1e-3, "sec": 1, "s": 1, "min": 60, "hr": 3600, "h": 3600, "d": 86400}
 
@@ -54,4 +55,5 @@ class Labels:
             return None
         own, theirs = (labels.time and labels.time.seconds for labels in (self, other))
         ratio = self.time_step / other.time_step * (own / theirs if own and theirs else 1)
-        return ratio if abs(np.log(ratio)) > STEP_TOLERANCE else None
+        is_monthly = 28 <= self.time_step * (own / _SECONDS["day"] if own else 1) <= 31
+        return ratio if abs(np.log(ratio)) > (STEP_TOLERANCE if is_monthly else MEAN_STEP_TOLERANCE) else None

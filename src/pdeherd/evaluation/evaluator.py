@@ -177,7 +177,8 @@ class Evaluator:
             figures["whole_rollout"] = rollouts.figures()
         figures["tables"] = self.tables(rollouts if self.data.horizon else scores)
         figures |= self.uncertainty(protocol.few(cases))
-        figures["notes"], figures["shifted"] = [*self.splits.notes, *figures["notes"]], {}
+        figures["notes"] = [*self.splits.notes, *self.model.differences(self.splits["test"]), *figures["notes"]]
+        figures["shifted"] = {}
         for name in self.splits.shifted if settings.sweep else ():
             shifted = protocol.scored(self.split(name))
             figures["shifted"][name] = self.accuracy(self.scores(name, shifted, self.baselines(shifted, False)))

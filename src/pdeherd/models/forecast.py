@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Float
 
-from pdeherd.data.alignment import Alignment
-from pdeherd.data.dataset import Points, Times
+from pdeherd.data.alignment import Alignment, aligned
+from pdeherd.data.dataset import Dataset, Points, Times
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.labels import Axis, Labels
+from pdeherd.models.inputs import opened
 from pdeherd.runtime.errors import PdeherdError
 
 if TYPE_CHECKING:
@@ -88,11 +90,17 @@ class Forecast:
         from pdeherd.models.plots import forecast_figure
         from pdeherd.runtime.canvas import saved
 
-        if truth is not None and len(self.fields) == 1 and np.shape(truth) == self.mean[:, 0].shape:
-            truth = np.asarray(truth)[:, None]
-        if truth is not None and np.shape(truth) != self.mean.shape:
-            raise PdeherdError(f"truth has shape {np.shape(truth)}, but the forecast has {self.mean.shape}.")
-        return saved(forecast_figure(self, None if truth is None else np.asarray(truth), channel), path)
+        return saved(forecast_figure(self, None if truth is None else self._in_own_order(truth), channel), path)
+
+    def _in_own_order(self, truth: Any) -> Frames:
+        given, grid = opened(truth, "truth", None), self.mean.shape[2:] if self.points is None else ()
+        if isinstance(given, Dataset):
+            given = aligned(given, FrameFormat(self.fields, grid, (), labels=self.labels), "the forecast")[0]
+        values = given[0] if isinstance(given, list) else given.values
+        values = values[:, None] if len(self.fields) == 1 and values.shape == self.mean[:, 0].shape else values
+        if values.shape != self.mean.shape:
+            raise PdeherdError(f"truth has shape {values.shape}, but the forecast has {self.mean.shape}.")
+        return values
 
     def animate(self, path: str | Path) -> None:
         """Write the steps as the frames of a GIF."""

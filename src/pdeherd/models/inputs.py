@@ -43,7 +43,9 @@ def _is_xarray(source: Any) -> bool:
 
 
 def is_source(source: Any) -> bool:
-    """Whether it may carry labels, which a plain array does not."""
+    """Whether it may carry labels, which a plain array does not. A list of files is read as a glob is."""
+    if isinstance(source, list | tuple):
+        return any(map(is_source, source))
     return isinstance(source, str | os.PathLike | Dataset | Trajectory) or _is_xarray(source)
 
 
@@ -53,6 +55,8 @@ def opened(source: Any, name: str, key: str | None) -> Given:
         return source
     if not is_source(source):
         return [as_numbers(source, name, gaps=True)]
+    if isinstance(source, list | tuple) and not all(isinstance(each, str | os.PathLike) for each in source):
+        raise PdeherdError(f"{name} is a list of labelled data. Make them one, with xarray.merge or xarray.concat.")
     from pdeherd.data.readers.opening import bare_arrays, read_source, says_its_axes
 
     settings = FileSettings(key=key)

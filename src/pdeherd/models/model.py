@@ -17,6 +17,7 @@ from pdeherd.data.alignment import Alignment, aligned
 from pdeherd.data.clock import later_times
 from pdeherd.data.dataset import Dataset, Trajectory, component_names
 from pdeherd.data.frame_format import FrameFormat
+from pdeherd.data.labels import Labels
 from pdeherd.data.units import Units
 from pdeherd.models import self_test as testing
 from pdeherd.models.bounds import Paths, Runaway
@@ -77,12 +78,20 @@ class Model(ABC):
     def intake(self) -> Intake:
         return Intake(self.frame, self.most_examples, self.window, self.any_axes)
 
-    def conform(self, dataset: Dataset) -> Dataset:
-        """The dataset with its fields and axes in the model's order, if the model can take it."""
+    def _intake_of(self, dataset: Dataset) -> Intake:
         intake, given = self.intake(), FrameFormat.of(dataset)
         if self.takes_any_grid:
             intake.frame = intake.frame_for(given, dataset.name)
         intake.alignment(given, dataset.name)
+        return intake
+
+    def differences(self, dataset: Dataset) -> list[str]:
+        """A sentence for each way in which the dataset's labels are unlike those of the training data."""
+        return [*self._intake_of(dataset).warnings, *self._other_step([dataset.labels])]
+
+    def conform(self, dataset: Dataset) -> Dataset:
+        """The dataset with its fields and axes in the model's order, if the model can take it."""
+        intake = self._intake_of(dataset)
         if dataset.masked and not (intake.frame.masked or self.frame.axes):
             raise PdeherdError(f"{dataset.name} has NaN, and the model was trained without masks. Train on such data.")
         return aligned(dataset, intake.frame)
@@ -229,14 +238,16 @@ class Model(ABC):
             return [heat] * samples
         return [0.0] + [heat] * (samples if self.is_stochastic and samples > 1 else 0)
 
+    def _other_step(self, given: Iterable[Labels]) -> list[str]:
+        ratios = [ratio for labels in given if (ratio := labels.step_ratio(self.frame.labels))]
+        is_other = ratios and not self.takes_any_grid
+        return [f"The time step is {ratios[0]:.3g} times that of the training data."] if is_other else []
+
     def _unfamiliar_step(self, problem: Problem) -> list[str]:
-        ratios = (each.labels.step_ratio(self.frame.labels) for each in (problem.history, *problem.examples))
-        if self.takes_any_grid or not (ratio := next(filter(None, ratios), None)):
-            return []
-        difference = f"The time step is {ratio:.3g} times that of the training data."
-        if not problem.examples:
-            raise PdeherdError(f"{difference} Give frames at the trained step, or train on this one.")
-        return [difference]
+        found = self._other_step(each.labels for each in (problem.history, *problem.examples))
+        if found and not problem.examples:
+            raise PdeherdError(f"{found[0]} Give frames at the trained step, or train on this one.")
+        return found
 
     def _result(self, problem: Problem, units: Units, ensemble: Paths, warnings: list[str]) -> Forecast:
         history, inputs = problem.history, self.frame.inputs

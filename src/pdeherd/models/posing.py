@@ -60,16 +60,16 @@ class Intake:
         )
         axes = self._space_axes(given, places)
         channels = channels_shown(given, shown, axes) if self.any_axes else self.frame.inputs or len(self.frame.fields)
-        own = self._latest(trajectories(given, "history", axes, channels), places)
+        own = self._latest(self._named(trajectories(given, "history", axes, channels), given, key), places)
         if self.any_axes:
             self.frame = self.frame_for(format_of(own), "history")
         known, alignment = self._aligned(own, "history")
-        return own, known, alignment, self._examples(shown, axes, places, known)
+        return own, known, alignment, self._examples(shown, axes, places, known, key)
 
     def examples(self, examples: Any, points: Any = None, key: str | None = None) -> list[Trajectory]:
         """Where there is no history."""
         places = self.points(points, "points")
-        return self._examples(self._opened(examples, key), self._space_axes([], places), places, None)
+        return self._examples(self._opened(examples, key), self._space_axes([], places), places, None, key)
 
     def frame_for(self, given: FrameFormat, source: str) -> FrameFormat:
         """A foundation model takes data as they come, but for those whose fields and axes it was adapted to."""
@@ -121,6 +121,14 @@ class Intake:
             return [opened(examples, "examples", key)]
         return [opened(each, f"examples[{index}]", key) for index, each in enumerate(examples)]
 
+    def _named(self, found: list[Trajectory], given: Given, key: str | None) -> list[Trajectory]:
+        """Bare arrays that `key` calls by the names of the model's fields are matched by those."""
+        names = tuple(name.strip() for name in (key or "").split(","))
+        is_named = isinstance(given, list) and len(given) == len(names) and sorted(names) == sorted(self.frame.fields)
+        return [
+            replace(each, fields=names) if is_named and each.values.shape[1] == len(names) else each for each in found
+        ]
+
     def _latest(self, given: list[Trajectory], points: Points | None) -> Trajectory:
         """Of a run with gaps, only what follows the last gap is history."""
         pairs = [(before.times, after.times) for before, after in pairwise(given)]
@@ -153,14 +161,14 @@ class Intake:
         return replace(trajectory, values=values, points=points, fields=frame.fields), alignment
 
     def _examples(
-        self, shown: list[Given], axes: int, points: Points | None, history: Trajectory | None
+        self, shown: list[Given], axes: int, points: Points | None, history: Trajectory | None, key: str | None
     ) -> list[Trajectory]:
         found: list[Trajectory] = []
         for given in shown:
             if isinstance(given, Dataset) and len(given) > (room := self.most_examples - len(found)) > 0:
                 self.warnings.append(f"Of the {len(given)} examples in {given.name}, the model reads the first {room}.")
                 given = given.select(range(room))
-            found += trajectories(given, "examples", axes, len(self.frame.fields))
+            found += self._named(trajectories(given, "examples", axes, len(self.frame.fields)), given, key)
         examples = []
         for example in found:
             if not (stretches := unbroken(example)):
