@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -23,8 +24,14 @@ from pdeherd.runtime.world import World
 from pdeherd.training import batch_size
 
 
+@pytest.mark.parametrize(("running", "spins"), [(1, 3000), (2, 0), (12, 0)])
+def test_threads_spin_only_on_a_quiet_machine(tmp_path, running, spins):
+    (tmp_path / "loadavg").write_text(f"1.90 0.61 0.30 {running}/168 4242\n")
+    assert openmp.spins(tmp_path / "loadavg") == spins
+
+
 @pytest.mark.parametrize(
-    ("own", "spins"), [({}, openmp.SPINS), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)]
+    ("own", "spins"), [({}, "0|3000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "30000000000")]
 )
 def test_openmp_spins_briefly_unless_the_user_chose(own, spins):
     """As reported by torch's own OpenMP library."""
@@ -34,7 +41,7 @@ def test_openmp_spins_briefly_unless_the_user_chose(own, spins):
     shown = subprocess.run(
         [sys.executable, "-c", program], env=environment | own | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True
     )
-    assert f"GOMP_SPINCOUNT = '{spins}'" in shown.stderr.decode()
+    assert re.search(f"GOMP_SPINCOUNT = '({spins})'", shown.stderr.decode())
 
 
 @pytest.mark.parametrize("size", [lambda step: 100.0 if step % 5 == 3 else 1.0, lambda step: 30.0 if step else 0.01])
