@@ -168,6 +168,15 @@ def test_files_are_aligned_or_refused_with_the_difference(tmp_path):
         open_dataset(folder(tmp_path, c=weather().rename(T="v")))
 
 
+def test_files_in_other_units_are_refused_and_other_spellings_are_not(tmp_path):
+    def in_units(units):
+        return weather().u.assign_attrs(units=units)
+
+    assert len(open_dataset(folder(tmp_path, a=in_units("m/s"), b=in_units("m s**-1")))) == 2
+    with pytest.raises(PdeherdError, match=r"'km/h' in b.nc, and in 'm/s' in a.nc"):
+        open_dataset(folder(tmp_path, b=in_units("km/h")))
+
+
 def test_runs_of_a_file_for_each_variable_and_month(tmp_path):
     for run in range(2):
         for name in "uT":

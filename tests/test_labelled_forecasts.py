@@ -7,6 +7,7 @@ import xarray
 from helpers import drifting_waves, error, pdeherd, refusal
 
 import pdeherd as library
+from pdeherd.config.yaml_files import read_yaml
 from pdeherd.data.clock import later_times
 from pdeherd.data.labels import Axis, Labels
 
@@ -98,6 +99,7 @@ def test_another_order_is_matched_by_name_and_given_back(model, expected, change
         (HISTORY.assign_coords(lat=-35 * np.cos(np.linspace(0, np.pi, 8))), None, "spaced otherwise"),
         (DATA.isel(run=0, time=[0, 2]), None, "time step is 2 times"),
         (HISTORY, [EXAMPLE.isel(time=slice(None, None, 2))], "time step of the examples"),
+        (HISTORY.assign(h=(100 * HISTORY.h).assign_attrs(units="cm")), None, "h is in 'cm' in history"),
         (DATA, None, "12 trajectories"),
         (HISTORY.where(HISTORY.time < HISTORY.time[1]), None, "last frame"),
     ],
@@ -226,3 +228,38 @@ def test_an_evaluation_names_another_time_step_or_place(model, tmp_path):
     notes = " ".join(library.evaluate(model, other, {"evaluation.samples": 2}, tmp_path)["notes"])
     assert "time step is 1.11 times" in notes
     assert "lat runs from -15 to 55" in notes
+
+
+def test_a_points_model_of_a_grid_takes_other_grids_of_its_domain_alone(trained, run):
+    path = read_yaml(run / "config.yaml")["data"]["path"]
+    model = library.load(trained("ipot_dynamics", f"data.path={path}"), precision="fp32")
+    coarse = HISTORY.isel(lat=slice(None, None, 2))
+    turned = model.forecast(coarse.isel(lat=slice(None, None, -1)), steps=1, samples=1).mean
+    np.testing.assert_allclose(turned[..., ::-1, :], model.forecast(plain(coarse), steps=1, samples=1).mean, atol=1e-5)
+    with pytest.raises(library.PdeherdError, match="same domain"):
+        model.forecast(HISTORY.isel(lat=slice(4)))
+    with pytest.raises(library.PdeherdError, match="lat, lon as such fractions"):
+        model.forecast(HISTORY, queries=[[20.0, 180.0]])
+
+
+@pytest.mark.slow
+def test_dimensions_that_only_the_training_settings_told_are_known_by_name(trained, tmp_path):
+    values = drifting_waves(3, 2, frames=4, points=8)[:, :, 0, :, None] * np.linspace(1, 2, 8)
+    data = xarray.DataArray(values, {"time": np.arange(4.0)}, ("run", "time", "eta", "xi"), "u")
+    data.to_netcdf(tmp_path / "u.nc")
+    model = library.load(trained("herd_2d", f"data.path={tmp_path / 'u.nc'}", "data.axes=n t y x"), precision="fp32")
+    np.testing.assert_allclose(
+        model.forecast(data[0, 0].T, data[1:2], steps=2, samples=1).mean.swapaxes(2, 3),
+        model.forecast(values[0, 0], values[1], steps=2, samples=1).mean,
+        atol=1e-5,
+    )
+    fresh = (2 * data[:2]).rename(eta="y", xi="x").transpose("time", "run", "y", "x")
+    scores = library.evaluate(model, fresh, {"evaluation.samples": 2}, tmp_path / "scores")
+    assert (scores["trajectories"], scores["steps"]) == (2, 3)
+
+
+def test_a_glob_of_bare_files_gives_an_example_each(tmp_path):
+    model, (query, *examples) = library.load("herd-1d"), drifting_waves(1, 3)
+    for at, example in enumerate(examples):
+        np.savetxt(tmp_path / f"example_{at}.csv", example[:, 0], delimiter=",")
+    assert error(model.forecast(query[:1], tmp_path / "example_*.csv", samples=1).mean, query[1:]) < 1e-3

@@ -27,6 +27,7 @@ class Alignment:
     @classmethod
     def between(cls, given: FrameFormat, wanted: FrameFormat, source: str, target: str = "the model") -> "Alignment":
         """What has no labels is matched by position. The caller checks that the grids have equally many points."""
+        given.labels.require_same_units(wanted.labels, source, target)
         differences: list[str] = []
         channels = _channels(given, wanted, source, target, differences)
         alignment = cls(channels, _axes(given, wanted, source, target, differences), differences=differences)
@@ -37,13 +38,21 @@ class Alignment:
 
     def _match_coordinates(self, at: int, axis: Axis, wanted: FrameFormat, source: str, target: str) -> None:
         theirs = wanted.labels.space[at].coordinates if at < len(wanted.labels.space) else None
-        if not axis.coordinates or not theirs or len(theirs) != len(axis.coordinates) or len(theirs) < 2:
+        if not axis.coordinates or not theirs or min(len(theirs), len(axis.coordinates)) < 2:
             return
         own, other = np.array(axis.coordinates), np.array(theirs)
         if (own[-1] - own[0]) * (other[-1] - other[0]) < 0:
             self.flips.append(at)
             own = own[::-1]
         spacing, here = np.diff(other).mean(), f"{axis.name} runs from {own[0]:g} to {own[-1]:g} in {source}"
+        if len(own) != len(other):  # only a model of points takes that, and it spreads any grid over its whole domain
+            places = np.interp(np.arange(len(own)) * len(other) / len(own), np.arange(len(other)), other)
+            if wanted.axes and np.abs(own - places).max() > 1.01 * max(abs(spacing), np.abs(np.diff(own)).mean()):
+                raise PdeherdError(
+                    f"{here}, and its points do not follow those from {other[0]:g} to {other[-1]:g} in {target}. "
+                    "Give the same domain, with NaN where values are missing."
+                )
+            return
         if np.abs(_fractions(own) - _fractions(other)).max() * len(own) > SAME_PLACE * 4:
             raise PdeherdError(
                 f"The points along {axis.name} are spaced otherwise in {source} than in {target}. "

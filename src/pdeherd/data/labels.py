@@ -1,9 +1,12 @@
 """What a file says of its data beside the values: the names of the axes, their coordinates, and units."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from pdeherd.runtime.errors import PdeherdError
 
 STEP_TOLERANCE = 0.15  # calendar months differ by a tenth, and count as one time step
 MEAN_STEP_TOLERANCE = 0.05  # between two datasets, whose steps are not months
@@ -49,6 +52,15 @@ class Labels:
         space, time = tuple(map(Axis.from_json, content["space"])), content["time"] and Axis.from_json(content["time"])
         return cls(**dict[str, Any](content, space=space, time=time))
 
+    def require_same_units(self, other: "Labels", source: str, target: str) -> None:
+        for name in self.attributes.keys() & other.attributes.keys():
+            own, theirs = (labels.attributes[name].get("units", "").strip() for labels in (self, other))
+            if own and theirs and _spelled_plainly(own) != _spelled_plainly(theirs):
+                raise PdeherdError(
+                    f"{name} is in '{own}' in {source}, and in '{theirs}' in {target}. Convert it, or, if these are "
+                    "the same, give both the same attribute `units`."
+                )
+
     def step_ratio(self, other: "Labels") -> float | None:
         """This time step over the other's, if both are known and they differ."""
         if not (self.time_step and other.time_step):
@@ -57,3 +69,8 @@ class Labels:
         ratio = self.time_step / other.time_step * (own / theirs if own and theirs else 1)
         is_monthly = 28 <= self.time_step * (own / _SECONDS["day"] if own else 1) <= 31
         return ratio if abs(np.log(ratio)) > (STEP_TOLERANCE if is_monthly else MEAN_STEP_TOLERANCE) else None
+
+
+def _spelled_plainly(units: str) -> str:
+    """So that m/s is m s**-1, and degrees_C is degC."""
+    return re.sub(r"deg(rees?)?|elvin|elsius|[\W_1]", "", units.lower())

@@ -93,7 +93,7 @@ class Forecast:
         return saved(forecast_figure(self, None if truth is None else self._in_own_order(truth), channel), path)
 
     def _in_own_order(self, truth: Any) -> Frames:
-        given, grid = opened(truth, "truth", None), self.mean.shape[2:] if self.points is None else ()
+        given, grid = opened(truth, "truth", labels=self.labels), self.mean.shape[2:] if self.points is None else ()
         if isinstance(given, Dataset):
             given = aligned(given, FrameFormat(self.fields, grid, (), labels=self.labels), "the forecast")[0]
         values = given[0] if isinstance(given, list) else given.values

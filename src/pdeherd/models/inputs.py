@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from pdeherd.config.settings import FileSettings
 from pdeherd.data.dataset import Dataset, Trajectory
+from pdeherd.data.labels import Labels
 from pdeherd.runtime.errors import PdeherdError
 
 Given = Dataset | Trajectory | list[np.ndarray]  # the last are the bare arrays of some fields
@@ -49,20 +50,26 @@ def is_source(source: Any) -> bool:
     return isinstance(source, str | os.PathLike | Dataset | Trajectory) or _is_xarray(source)
 
 
-def opened(source: Any, name: str, key: str | None) -> Given:
-    """Through the readers that training uses."""
+def opened(source: Any, name: str, key: str | None = None, labels: Labels | None = None) -> Given:
+    """Through the readers that training uses. Dimensions that those cannot tell are known by the model's `labels`."""
     if isinstance(source, Dataset | Trajectory):
         return source
     if not is_source(source):
         return [as_numbers(source, name, gaps=True)]
     if isinstance(source, list | tuple) and not all(isinstance(each, str | os.PathLike) for each in source):
         raise PdeherdError(f"{name} is a list of labelled data. Make them one, with xarray.merge or xarray.concat.")
-    from pdeherd.data.readers.opening import bare_arrays, read_source, says_its_axes
+    from pdeherd.data.readers.dimensions import DoubtfulAxes
+    from pdeherd.data.readers.opening import axes_named_as, bare_arrays, read_source, says_its_axes
 
     settings = FileSettings(key=key)
-    if says_its_axes(source, settings):
+    if not says_its_axes(source, settings):
+        return [as_numbers(array, name, gaps=True) for array in bare_arrays(source, settings)]
+    try:
         return read_source(source, settings)
-    return [as_numbers(array, name, gaps=True) for array in bare_arrays(source, settings)]
+    except DoubtfulAxes:
+        if not (axes := labels and axes_named_as(source, settings, labels)):
+            raise
+        return read_source(source, FileSettings(key=key, axes=axes))
 
 
 def channels_shown(history: Given, examples: list[Given], axes: int) -> int:

@@ -166,7 +166,9 @@ class Model(ABC):
         steps, nothing = self.window if steps is None else steps, Trajectory(np.zeros((0, *self.frame.shape)))
         check_request(steps, samples, seed, temperature, math.prod(self.frame.shape))
         problem = Problem(nothing, self.intake().examples(examples, key=key), seed)
-        return self.generate_all([problem], steps, samples, temperature)[0]
+        values = self.generate_all([problem], steps, samples, temperature)[0]
+        is_masked = [np.isnan(example.values).all(0) for example in problem.examples]
+        return np.where(np.all(is_masked, 0), np.nan, values) if is_masked else values
 
     @torch.no_grad()
     def generate_all(

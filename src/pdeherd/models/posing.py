@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from pdeherd.data.dataset import Dataset, Points, Trajectory, component_names
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.models.inputs import Given, as_numbers, channels_shown, is_source, opened, trajectories, unbroken
 from pdeherd.runtime.errors import PdeherdError
+
+BEYOND_THE_GRID = 0.05
 
 
 def format_of(trajectory: Trajectory) -> FrameFormat:
@@ -35,11 +39,17 @@ class Intake:
             return None
         if not self.frame.axes:
             raise PdeherdError(f"This model works on grids, and takes no {name}.")
-        given = opened(points, name, None)
+        given = opened(points, name)
         places = as_numbers(given[0] if isinstance(given, list) else None, name).astype(np.float64)
         places = places[:, None] if places.ndim == 1 and self.frame.axes == 1 else places
         if places.ndim != 2 or places.shape[1] != self.frame.axes or len(places) == 0:
             raise PdeherdError(f"{name} has shape {list(places.shape)}, but must be [point, {self.frame.axes}].")
+        space = self.frame.labels.space
+        if any(axis.coordinates for axis in space) and np.abs(places - 0.5).max() > 0.5 + BEYOND_THE_GRID:
+            raise PdeherdError(
+                f"{name} lie outside the grid that the model was trained on, where point i of n is at i / n. Give "
+                f"{', '.join(axis.name for axis in space)} as such fractions, between 0 and 1."
+            )
         return places
 
     def _space_axes(self, given: Given, points: Points | None) -> int:
@@ -55,11 +65,15 @@ class Intake:
         """The history as it was given and as the model takes it, what leads from one to the other, and the examples."""
         places, given, shown = (
             self.points(points, "points"),
-            opened(history, "history", key),
+            opened(history, "history", key, self.frame.labels),
             self._opened(examples, key),
         )
         axes = self._space_axes(given, places)
         channels = channels_shown(given, shown, axes) if self.any_axes else self.frame.inputs or len(self.frame.fields)
+        if channels == 1 and isinstance(examples, str | PathLike) and isinstance(arrays := shown[0], list):
+            from pdeherd.data.readers.finding import files_of
+
+            shown = [[array] for array in arrays] if len(files_of(Path(examples))) == len(arrays) else shown
         own = self._latest(self._named(trajectories(given, "history", axes, channels), given, key), places)
         if self.any_axes:
             self.frame = self.frame_for(format_of(own), "history")
@@ -87,7 +101,9 @@ class Intake:
         own = self.frame
         is_own = sorted(grid) == sorted(own.grid) and channels == len(own.fields)
         if is_own and own.labels.names_fields and set(given.fields) == set(own.fields) and not own.is_by_letter:
-            return replace(own, masked=True, labels=replace(own.labels, time_step=None))
+            return replace(
+                own, masked=True, labels=replace(own.labels, time_step=None, attributes=given.labels.attributes)
+            )
         for axis in given.labels.space:
             if not is_even(axis):
                 raise _uneven(axis.name, source)
@@ -118,8 +134,8 @@ class Intake:
             is_source(each) or hasattr(each, "shape") for each in examples
         )
         if not is_list:
-            return [opened(examples, "examples", key)]
-        return [opened(each, f"examples[{index}]", key) for index, each in enumerate(examples)]
+            return [opened(examples, "examples", key, self.frame.labels)]
+        return [opened(each, f"examples[{index}]", key, self.frame.labels) for index, each in enumerate(examples)]
 
     def _named(self, found: list[Trajectory], given: Given, key: str | None) -> list[Trajectory]:
         """Bare arrays that `key` calls by the names of the model's fields are matched by those."""

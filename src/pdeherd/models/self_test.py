@@ -99,7 +99,8 @@ def _scored(problem: Problem, truth: Trajectory, result: Forecast | Runaway) -> 
     variation = np.maximum(np.nanstd(whole / size, (0, 2)), 1e-7) * size[:, 0]
 
     def by_step(values: np.ndarray) -> Float[np.ndarray, "step channel"]:
-        squares = np.ma.masked_invalid(np.square(values.reshape(*values.shape[:2], -1) / size))
+        with np.errstate(over="ignore"):  # a field that is zero throughout has no size, and is left out
+            squares = np.ma.masked_invalid(np.square(values.reshape(*values.shape[:2], -1) / size))
         return np.sqrt(squares.mean(-1).filled(0)) * size[:, 0]
 
     subject = "its example" if problem.examples else "the last frames of the history"

@@ -14,9 +14,11 @@ from pdeherd.config.migration import stored_settings
 from pdeherd.config.overrides import apply, keys_of
 from pdeherd.config.settings import PATHS, Settings, shareable
 from pdeherd.data.frame_format import FrameFormat
+from pdeherd.data.readers.opening import contradicts_axes
 from pdeherd.evaluation.measuring import measure
 from pdeherd.models.storage import Model, load
 from pdeherd.pipeline.arguments import as_overrides
+from pdeherd.pipeline.in_memory import PREFIX
 from pdeherd.pipeline.run_folder import settings_of
 from pdeherd.pipeline.scored_splits import ScoredSplits
 from pdeherd.pipeline.split_record import SplitRecord
@@ -48,6 +50,11 @@ def evaluate(
     import_named_plugins({"plugins": own.pop("plugins", [])})
     is_named, revision = isinstance(model, str | PathLike), own.pop("revision", None)
     stored = Stored(model_folder(model, revision) if is_named else model.folder)  # type: ignore[arg-type, union-attr]
+    source = own.get("data.path") if data is None else data
+    if source is not None and "data.axes" not in own:
+        unnamed = {key: value for key, value in own.items() if key.removeprefix("data.") not in PATHS}
+        reading = stored.settings(unnamed | {"data.path": PREFIX}).data
+        own |= {"data.axes": None} if contradicts_axes(source, reading) else {}
     overrides, _held = as_overrides(data, own, stored.settings)
     resolved = stored.settings(overrides)
     keep_freed_memory()

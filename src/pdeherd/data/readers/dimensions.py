@@ -31,6 +31,10 @@ _NAMES = {
 }
 
 
+class DoubtfulAxes(PdeherdError):
+    """The names and attributes of the dimensions allow more than one reading."""
+
+
 def _first_match(patterns: dict[str, str], word: str) -> str:
     return next((letter for letter, pattern in patterns.items() if re.fullmatch(pattern, word.strip().lower())), "")
 
@@ -105,7 +109,7 @@ def resolve(dataset: Any, name: str, where: str, steady: bool) -> dict[str, str]
             roles[dim].strip(SPACE) or ("n" if at < first_time else next(spare, "c")) for at, dim in enumerate(dims)
         ]
         guess[0] = guess[0] if has_time or roles[dims[0]] else "t"
-        raise PdeherdError(
+        raise DoubtfulAxes(
             f"Cannot tell time, trajectories and space apart among the dimensions {dims} of {where}. "
             f"Name each with axes, as in data.axes='{' '.join(guess)}' on the command line: {LEGEND}."
         )

@@ -1,6 +1,7 @@
 """The one way in for users' data: files, globs, xarray objects and arrays become datasets here."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,6 +14,7 @@ from pdeherd.config.settings import FileSettings
 from pdeherd.data.alignment import aligned
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
+from pdeherd.data.labels import Labels
 from pdeherd.data.readers.arrays import known_layout, read_arrays
 from pdeherd.data.readers.containers import ROW_TIMES, Container
 from pdeherd.data.readers.decoding import as_real, decoded, is_real
@@ -98,6 +100,30 @@ def says_its_axes(source: Source, settings: FileSettings) -> bool:
         return True
     keys = [name for key in split_keys(settings.key) for name in matches(arrays, key)] or list(arrays)
     return any(stated_axes(arrays, key, settings) for key in keys)
+
+
+def contradicts_axes(source: Source, settings: FileSettings) -> bool:
+    """Whether the source tells its own axes, and `settings.axes` do not fit it or take another one for time."""
+
+    def time_name(axes: str | None) -> str | None:
+        with suppress(PdeherdError):
+            time = read_source(source, settings.model_copy(update={"axes": axes})).labels.time
+            return time.name if time else None
+        return None
+
+    return bool(settings.axes and (own := time_name(None)) and own != time_name(settings.axes))
+
+
+def axes_named_as(source: Source, settings: FileSettings, labels: Labels) -> str | None:
+    """The letters of a labelled source's dimensions, if it has those of `labels`. One more holds trajectories."""
+    arrays = _containers(_items(source)[0], settings)[0].arrays()
+    if not (is_labelled(arrays) and labels.space):
+        return None
+    dims = max((array.dims for array in arrays.values()), key=len)
+    letters = dict(zip((axis.name for axis in labels.space), "xyz", strict=False))
+    is_whole = set(letters) <= set(dims)
+    letters |= {labels.time.name: "t"} if labels.time else {}
+    return " ".join(letters.get(dim, "n") for dim in dims) if is_whole and len({*dims} - {*letters}) < 2 else None
 
 
 def bare_arrays(source: Source, settings: FileSettings) -> list[np.ndarray]:

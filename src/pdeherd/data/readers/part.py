@@ -46,6 +46,7 @@ class Part:
     def aligned(self, like: Dataset, fields: Sequence[str] | None = None) -> "Part":
         """On the axes of `like`, with its fields or else these. What reordering cannot mend is refused."""
         own, fields = self.data, tuple(fields or like.fields)
+        own.labels.require_same_units(like.labels, own.name, like.name)
         if not like.labels.names_fields and not own.labels.names_fields and len(fields) == len(own.fields):
             fields = own.fields
         if (own.fields, own.grid, own.labels.space) == (fields, like.grid, like.labels.space):
