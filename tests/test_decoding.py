@@ -125,6 +125,18 @@ def test_a_failed_forecast_does_not_spoil_the_next(monkeypatch):
     torch.testing.assert_close(rollout(continuation), first)
 
 
+@pytest.mark.parametrize(("kernels", "cause"), [(lambda _, hidden, __: -hidden, "differ"), (None, "failed")])
+def test_kernels_that_fail_or_differ_give_way_to_pytorch(kernels, cause, monkeypatch, capsys):
+    monkeypatch.setenv("CXX", "none")
+    monkeypatch.setattr(Session, "_read_by_kernels", kernels)
+    continuation = continued(random_backbone("mixture"), compile=True)
+    plain = rollout(continuation)
+    for kept in continuation.sessions.kept.values():
+        kept.has_kernels = True
+    torch.testing.assert_close(rollout(continuation), plain)
+    assert f"kernels {cause}" in capsys.readouterr().out
+
+
 @needs_gpu
 @pytest.mark.parametrize("objective", OBJECTIVES)
 @pytest.mark.parametrize(("cases", "draws"), [(1, 1), (3, 40)])
@@ -153,9 +165,7 @@ def test_the_bf16_kernels_equal_pytorch_on_a_long_context(cases, draws):
     hidden, position = torch.randn(cases * draws, 1, 384).cuda() / 50, torch.tensor([own.prompt_length + 300]).cuda()
     for cache in own.caches:
         cache.normal_(std=3)
-    ours = own._read_interleaved(hidden, position)
-    own.has_kernels = False
-    reference = own._read_interleaved(hidden, position)
+    ours, reference = own._read_by_kernels(hidden, position), own._read_by_pytorch(hidden, position)
     assert (ours - reference).norm() < 0.03 * (reference - hidden).norm()
 
 

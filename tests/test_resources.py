@@ -133,10 +133,13 @@ def test_a_rank_with_one_visible_gpu_uses_it_and_shuts_down_only_with_the_others
     for name, value in {"WORLD_SIZE": "4", "RANK": "3", "LOCAL_RANK": "3"}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(launch, "World", lambda *arguments: World(*arguments, torch.device("cuda")))
-    monkeypatch.setattr(launch, "dist", SimpleNamespace(is_initialized=lambda: True, new_group=dict))
+    monkeypatch.setattr(
+        launch, "dist", SimpleNamespace(is_initialized=bool, init_process_group=lambda *_, **__: None, new_group=dict)
+    )
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "set_device", id)
     monkeypatch.setattr(atexit, "register", at_exit.append)
+    monkeypatch.setattr(atexit, "unregister", at_exit.remove)
     with suppress(Interrupted, KeyError), launch.launched("zero1") as world:
         if failure:
             raise failure

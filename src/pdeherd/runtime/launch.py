@@ -58,10 +58,9 @@ def launched(engine: Engine | None = None, whole_weights: bool = False) -> Itera
             ) from error
         raise
     finally:
-        atexit.unregister(_disconnect)
         # NCCL's shutdown waits for all ranks, so after a failure of its own a rank must leave without it.
-        if world.engine != "single" and (ends_together or world.device.type == "cpu"):
-            atexit.register(_disconnect)
+        if world.device.type == "cuda" and not ends_together:
+            atexit.unregister(_disconnect)
         for number, handler in previous.items():
             signal.signal(number, handler)
 
@@ -112,6 +111,7 @@ def _connect(world: World) -> None:
             else:  # a distributed engine in a plain process: a world of one
                 dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
                 os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
+            atexit.register(_disconnect)  # now, so that it runs after DeepSpeed's own exit handlers
         world.control = dist.new_group(backend="gloo", timeout=world.timeout)
     except RuntimeError as error:
         raise PdeherdError(

@@ -15,6 +15,8 @@ from pdeherd.models.backbone.decoder import Cache, Decoder
 from pdeherd.models.backbone.layout import row_length
 from pdeherd.models.backbone.llama import Backbone, Hidden, Trajectories
 from pdeherd.runtime.acceleration import CudaGraph, can_compile, compiled
+from pdeherd.runtime.console import say
+from pdeherd.runtime.memory import is_out_of_memory
 from pdeherd.tokenizers.base import FrameTokens
 
 Frames = Shaped[Tensor, "case time cell code"]
@@ -23,6 +25,7 @@ PREFILL_CHUNK = 1024  # positions; it keeps masks and scores linear in the conte
 PASSES_TO_REPAY_A_CAPTURE = 64
 LAUNCH_BOUND_TOKENS = 1 << 15  # a larger pass keeps the GPU busy without a graph
 MOST_INTERLEAVED_DRAWS = 32
+KERNEL_TOLERANCE = 0.05  # several times the rounding of bf16
 # cuDNN's attention is left out, because it plans anew for every shape.
 ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -103,6 +106,7 @@ class Session:
         self.slots = torch.arange(max(len(self.layout), self.caches[0].shape[3]), device=device)
 
         self.has_kernels = self.is_interleaved and on_gpu and can_compile(device)
+        self.kernels_checked = False
         self.step: Callable[[Session], None] = Session._step
         if compile and not self.has_kernels:
             self.step = compiled(Session._step, device)
@@ -158,7 +162,7 @@ class Session:
         for cache in by_case:
             if cache.shape[2] > 1:
                 cache[:, :, 1:, :, :end] = cache[:, :, :1, :, :end].clone()
-            if self.is_static and not self.has_kernels:
+            if self.is_static and not (self.has_kernels and self.kernels_checked):
                 cache[..., end:, :] = 0  # a mask does not hide the NaN of an earlier forecast
         return hidden
 
@@ -182,12 +186,37 @@ class Session:
         return self.decoder(hidden, tables, caches, positions, None, self.prompts)
 
     def _read_interleaved(self, hidden: Float[Tensor, "row 1 width"], position: Int[Tensor, " 1"]) -> Hidden:
+        if self.has_kernels and not self.kernels_checked:
+            self.has_kernels, self.kernels_checked = self._kernels_agree(hidden, position), True
+        return (self._read_by_kernels if self.has_kernels else self._read_by_pytorch)(hidden, position)
+
+    def _kernels_agree(self, hidden: Float[Tensor, "row 1 width"], position: Int[Tensor, " 1"]) -> bool:
+        """Triton builds them for the user's GPU, so the first token is read both ways. Both fill the same slots."""
+        try:
+            fast = self._read_by_kernels(hidden, position)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            problem = f"failed ({str(error)[:200]})"
+        else:
+            plain = self._read_by_pytorch(hidden, position)
+            if (fast - plain).norm() <= KERNEL_TOLERANCE * plain.norm():
+                return True
+            problem = "differ from PyTorch's"
+        say(f"The Triton decoding kernels {problem}. Decoding goes on without them, more slowly.")
+        return False
+
+    def _read_by_kernels(self, hidden: Float[Tensor, "row 1 width"], position: Int[Tensor, " 1"]) -> Hidden:
+        from pdeherd.models.backbone.token_kernels import decode_token
+
+        by_case = hidden.view(self.shape.cases, self.shape.draws, -1)
+        return decode_token(self.decoder, by_case, self.tables, self.caches, position, self.prompt_length).view_as(
+            hidden
+        )
+
+    def _read_by_pytorch(self, hidden: Float[Tensor, "row 1 width"], position: Int[Tensor, " 1"]) -> Hidden:
         draws, prompt = self.shape.draws, self.prompt_length
         by_case = hidden.view(self.shape.cases, draws, -1)
-        if self.has_kernels:
-            from pdeherd.models.backbone.token_kernels import decode_token
-
-            return decode_token(self.decoder, by_case, self.tables, self.caches, position, prompt).view(hidden.shape)
         slots, new = self.slots[: self.caches[0].shape[3]], prompt + (position - prompt) * draws + self.slots[:draws]
         visible = (slots < prompt) | ((slots <= new[:, None]) & ((new[:, None] - slots) % draws == 0))
         tables = self.tables.map(lambda table: table.index_select(1, position))
