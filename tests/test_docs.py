@@ -6,7 +6,9 @@ import shutil
 import subprocess
 
 import h5py
+import numpy as np
 import pytest
+import xarray
 from helpers import BIN, ROOT, SMOKE, drifting_waves
 
 from pdeherd.cli import main
@@ -47,6 +49,8 @@ def test_the_readme(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with h5py.File("mine.h5", "w") as file:
         file["u"] = drifting_waves(per_environment=10)[:, :, 0]
+    ocean = drifting_waves(1, 1, frames=40, points=8)[0] * np.array([1, 2, np.nan, 3])[:, None]
+    xarray.DataArray(ocean, dims=("time", "lat", "lon"), name="height").to_netcdf("ocean.nc", engine="h5netcdf")
     for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL):
         if language == "python":
             exec(code, {})
@@ -58,9 +62,10 @@ def test_the_readme(tmp_path, monkeypatch):
                 )
                 program, *words = shlex.split(planned.splitlines()[-1]) if words == ["demo"] else ["make"]
             if program.endswith("pdeherd"):
-                main([*words, *SMOKE, "train.steps=20"])
+                main(words if words[0] == "forecast" else [*words, *SMOKE, "train.steps=20"])
             elif program == "accelerate":
                 subprocess.run([BIN / program, words[0], ROOT / words[1], *words[2:], *SMOKE], check=True)
+    assert xarray.load_dataset("next.nc").height.shape == (12, 4, 8)
     assert (tmp_path / "forecast.png").exists()
     assert len(list(tmp_path.glob("runs/*/report.html"))) == 6
 
