@@ -217,9 +217,13 @@ def test_fields_in_files_or_bare_arrays_of_their_own_are_matched_by_name(model, 
 
 def test_a_labelled_truth_is_drawn_in_the_forecasts_order(expected, monkeypatch):
     truth, drawn = DATA.isel(run=0, time=slice(2, 5)), []
-    monkeypatch.setattr("pdeherd.models.plots.forecast_figure", lambda _, values, channel: drawn.append(values))
-    expected.plot(truth=truth[["u", "h"]].transpose("lon", "lat", "time").isel(lat=slice(None, None, -1)))
-    np.testing.assert_array_equal(drawn[0], plain(truth))
+    monkeypatch.setattr(
+        "pdeherd.models.plots.forecast_figure", lambda _, values, channel: drawn.append(values[:, channel])
+    )
+    expected.plot(truth=truth[["u", "h"]].transpose("lon", "lat", "time").isel(lat=slice(None, None, -1)), channel="u")
+    np.testing.assert_array_equal(drawn[0], truth.u)
+    with pytest.raises(library.PdeherdError, match="none of h, u"):
+        expected.plot(channel=2)
 
 
 def test_an_evaluation_names_another_time_step_or_place(model, tmp_path):

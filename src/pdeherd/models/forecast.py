@@ -85,12 +85,15 @@ class Forecast:
         notes = {"warnings": "\n".join(self.warnings)} if self.warnings else {}
         return xarray.decode_cf(xarray.Dataset(variables, coordinates, notes), decode_timedelta=False)
 
-    def plot(self, path: str | Path | None = None, truth: Any = None, channel: int = 0) -> "Figure":
+    def plot(self, path: str | Path | None = None, truth: Any = None, channel: int | str = 0) -> "Figure":
         """Draw the forecast and its error bars, beside `truth` if given, and save the picture to `path` if given."""
         from pdeherd.models.plots import forecast_figure
         from pdeherd.runtime.canvas import saved
 
-        return saved(forecast_figure(self, None if truth is None else self._in_own_order(truth), channel), path)
+        if channel not in (*self.fields, *range(-len(self.fields), len(self.fields))):
+            raise PdeherdError(f"channel={channel!r} is none of {', '.join(self.fields)}. Give a name or an index.")
+        at = self.fields.index(channel) if isinstance(channel, str) else channel
+        return saved(forecast_figure(self, None if truth is None else self._in_own_order(truth), at), path)
 
     def _in_own_order(self, truth: Any) -> Frames:
         given, grid = opened(truth, "truth", labels=self.labels), self.mean.shape[2:] if self.points is None else ()
