@@ -100,8 +100,9 @@ class Engine:
         return {name: tensor.to("cpu", copy=True) for name, tensor in self.task.state_dict().items()}
 
     def close(self) -> None:
-        self._graphs.clear()
-        self.optimizer.zero_grad()  # the gradients lie in the graphs' memory, and would keep it
+        if self._graphs:
+            self._graphs.clear()
+            self.optimizer.zero_grad()  # the gradients lie in the graphs' memory, and would keep it
         self.accelerator.free_memory()
         AcceleratorState._reset_state(reset_partial_state=True)  # a singleton, and the next stage has its own settings
 
