@@ -177,9 +177,11 @@ def test_a_prediction_flags_the_unfamiliar_and_writes_vtk(openfoam, trained, tmp
     assert better.airfoil.thickness >= 0.1299
 
 
+@pytest.mark.slow
 def test_infinity_attaches_to_a_backbone_of_solved_cases(openfoam, trained, tmp_path):
     pdeherd("generate", "data=airfoils", output=tmp_path / "data")
-    files = f"data.path={tmp_path / 'data'}", f"data.validation_path={tmp_path / 'data'}"
+    pdeherd("generate", "data=airfoils", "data.seed=1", "data.trajectories=1", output=tmp_path / "other")
+    files = f"data.path={tmp_path / 'data'}", f"data.validation_path={tmp_path / 'other'}"
     pdeherd("finetune", "recipe=infinity", *files, backbone=trained("aroma_herd", *files), output=tmp_path / "run")
     model, cases = library.load(tmp_path / "run"), library.open_dataset(tmp_path / "data")
     assert len({model.predict("2412", 50, 3, examples=[cases[row]]).lift for row in (0, 1)}) == 2

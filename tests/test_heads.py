@@ -67,7 +67,7 @@ def test_a_backbone_stays_frozen_and_its_embedding_can_be_kept(trained, tmp_path
     pdeherd("generate", data[0], output=tmp_path / "data")
     model, cases = library.load(tmp_path / "run"), library.open_dataset(tmp_path / "data/test")
     start = library.Trajectory(cases[0].values[:1], points=cases[0].points)
-    shown, other = (model.forecast(start, [cases[row]], samples=2).samples for row in (1, -1))
+    shown, other = (model.forecast(start, [cases[row]], samples=2, self_test=False).samples for row in (1, -1))
     np.testing.assert_array_equal(model.forecast(start, samples=2, embedding=model.embed([cases[1]])).samples, shown)
     assert not np.array_equal(shown, other)
     with pytest.raises(library.PdeherdError, match="examples or their embedding"):

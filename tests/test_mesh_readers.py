@@ -50,8 +50,8 @@ def test_mesh_graph_nets_with_the_real_description(real, tmp_path):
         for name, feature in json.loads(meta)["features"].items()
         if feature["dtype"] == "float32"
     }
-    records = [{name: rng.random((t, nodes, c), np.float32) for name, (t, _, c) in shapes.items()} for nodes in (7, 11)]
-    for split in ("train", "valid", "test"):
+    for split in ("test", "valid", "train"):
+        records = [{name: rng.random((t, n, c), np.float32) for name, (t, _, c) in shapes.items()} for n in (7, 11)]
         writer = TFRecordWriter(str(tmp_path / f"{split}.tfrecord"))
         for record in records:
             writer.write({name: (values.tobytes(), "byte") for name, values in record.items()})

@@ -135,7 +135,7 @@ def calibrate(model: Model, settings: Settings, sources: Sequence[SplitSource], 
         tables = [np.median([table[:steps].mean(1, keepdims=True) for table in tables], 0)]
     # A temperature has set the spread already, for the bands to hold. Only what it leaves uncovered is added.
     model.calibration = replace(model.calibration, spread=tables[0].clip(min=1 if model.temperatures else 0).tolist())
-    if surprises := [surprise for validation in each if model.window > 1 for surprise in validation.surprises()]:
+    if surprises := [surprise for validation in each if not model.is_single for surprise in validation.surprises()]:
         model.calibration = replace(
             model.calibration, surprise=max(LEAST_SURPRISE, float(np.quantile(surprises, FAMILIAR_SHARE)))
         )

@@ -69,6 +69,17 @@ class Intake:
             self._opened(examples, key),
         )
         axes = self._space_axes(given, places)
+        if (
+            self.frame.axes > 1
+            and places is None
+            and isinstance(given, list)
+            and not is_source(history)
+            and given[0].ndim == 3
+        ):
+            raise PdeherdError(
+                f"history has shape {list(given[0].shape)}. With points= it is [time, channel, point], and without "
+                f"them it must be [time, channel] and {self.frame.axes} axes of a grid."
+            )
         channels = channels_shown(given, shown, axes) if self.any_axes else self.frame.inputs or len(self.frame.fields)
         if channels == 1 and isinstance(examples, str | PathLike) and isinstance(arrays := shown[0], list):
             from pdeherd.data.readers.finding import files_of
