@@ -7,11 +7,13 @@ import torch
 from helpers import pdeherd
 from hypothesis import settings
 
+from pdeherd.evaluation import report
 from pdeherd.runtime.files import fingerprint
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+RENDER = report._base64_png
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,6 +33,12 @@ def isolated(tmp_path_factory):
         }.items():
             patch.setenv(name, str(value))
         yield
+
+
+@pytest.fixture(autouse=True)
+def undrawn_reports(monkeypatch):
+    """Rendering a report's figures takes a third of a smoke run, so only the shared runs and subprocesses do it."""
+    monkeypatch.setattr(report, "_base64_png", lambda picture: "")
 
 
 @pytest.fixture
@@ -63,6 +71,7 @@ def trained(isolated, tmp_path_factory):
         if not folder.exists():
             with pytest.MonkeyPatch.context() as patch:
                 patch.setenv("PDEHERD_CACHE", cache)
+                patch.setattr(report, "_base64_png", RENDER)
                 pdeherd("pretrain", f"recipe={recipe}", "train.precision=fp32", *overrides, output=folder)
         return folder
 
