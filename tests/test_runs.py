@@ -163,7 +163,9 @@ def test_a_failure_after_training_leaves_a_model_and_the_same_command_completes(
             patch.setattr(owner, step, lambda *_: 1 / 0)
             with pytest.raises(ZeroDivisionError):
                 pdeherd("pretrain", recipe=copy / "config.yaml", output=copy)
-        assert np.isfinite(library.load(copy).forecast(WAVES[0, :1]).mean).all()
+        out = library.load(copy).forecast(WAVES[0, :1])
+        assert np.isfinite(out.mean).all()
+        assert any("not calibrated" in warning for warning in out.warnings) == (step == "calibrate")
     assert library.load(copy).calibration == finished.calibration
     pdeherd("pretrain", recipe=copy / "config.yaml", output=copy)
     assert f"{evaluation(finished.folder)['relative_l2']:.4g}" in (copy / "model/README.md").read_text()

@@ -152,11 +152,6 @@ class Dataset:
     def during(self, first: int, end: int) -> "Dataset":
         return self.pieces([(row, first, end) for row in range(len(self))])
 
-    def in_pieces(self, length: int) -> "Dataset":
-        """Each trajectory cut into consecutive ones of its environment, in order of time, less any remainder."""
-        starts = [(row, first) for first in range(0, self.frames.max(), length) for row in range(len(self))]
-        return self.cached().pieces([(row, at, at + length) for row, at in starts if at + length <= self.frames[row]])
-
     def from_first_to_last(self) -> "Dataset":
         """The initial value problem, as a steady one."""
 

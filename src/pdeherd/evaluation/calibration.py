@@ -139,6 +139,7 @@ def calibrate(model: Model, settings: Settings, sources: Sequence[SplitSource], 
         model.calibration = replace(
             model.calibration, surprise=max(LEAST_SURPRISE, float(np.quantile(surprises, FAMILIAR_SHARE)))
         )
+    model.calibration = replace(model.calibration, is_fitted=True)
     return tried
 
 

@@ -32,6 +32,8 @@ def ensemble_of(
     extent = torch.tensor([torch.inf] if model.is_single else calibration.extent).float()
     bounds, of_mean = Bounds.of(known[model.frame.inputs :], extent), 1 if calibration.centred else samples
     paths, warnings = bounds.held(torch.where(is_masked, bounds.middle, paths), of_mean)
+    if samples > 1 and not calibration.is_fitted:
+        warnings.append("The model's run has not finished, so its error bars are not calibrated. Do not trust them.")
     drawn = paths[1:] if calibration.centred else paths
     deviations = drawn - drawn.mean(0) if len(drawn) else gaussian_levels(samples).expand(-1, *paths.shape[1:])
     table = torch.tensor(calibration.spread).float()

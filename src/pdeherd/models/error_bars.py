@@ -22,6 +22,7 @@ class Calibration:
     spread: Sequence[Sequence[float]] = ((1.0,),)  # by step and channel: the error over the network's own spread
     extent: Sequence[float] = (0.0,)  # of each channel, from its least value to its greatest
     surprise: float = 2.0  # the self-test's error over the spread, which few familiar systems exceed
+    is_fitted: bool = False  # a run stores its model before it calibrates it
 
 
 def at_steps(table: ByStep, steps: int) -> ByStep:

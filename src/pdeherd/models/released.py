@@ -20,4 +20,8 @@ def calibration_of(description: Mapping[str, Any], model: Model) -> dict[str, An
         if name.rpartition(".")[2] == "scale"
     ]
     extent = [DEVIATIONS_IN_RANGE * max(scales, default=0.0)]
-    return description.get("sampling", {}) | {"spread": description.get("spread", [[1.0]]), "extent": extent}
+    return description.get("sampling", {}) | {
+        "spread": description.get("spread", [[1.0]]),
+        "extent": extent,
+        "is_fitted": True,
+    }
