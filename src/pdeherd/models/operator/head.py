@@ -56,6 +56,10 @@ class OperatorHead(Head):
         else:
             self.mean_code, self.code_covariance = nn.Parameter(torch.zeros(size)), nn.Parameter(torch.eye(size))
 
+    def blocks(self) -> list[nn.Module]:
+        operator = self.operator
+        return [operator.hidden, nn.ParameterList([operator.before, operator.after, operator.output.shared])]
+
     def start_from(self, split: CachedSplit, samples: Samples) -> None:
         self.scaling.fit_values(samples)
         self.operator.start_from(Statistics.of(self._normalised(sampled_pairs(split.dataset)), self.grid))
@@ -70,18 +74,18 @@ class OperatorHead(Head):
             each = transitions[:, None].expand(*lead, *transitions.shape[2:]).flatten(0, 2)
             previous, start, truth = each.unbind(1)
             guess = self.operator(previous, start, codes[:, :, None].expand(*lead, -1).flatten(0, 2), 1)[:, 0]
-            return _miss(guess, truth, start).reshape(*lead[:2], -1)
+            # The more inertia, the less a step without its previous frame says.
+            weights = 1 - self.operator.shared_inertia() * previous.isnan()
+            return (weights * _miss(guess, truth, start)).reshape(*lead[:2], -1)
 
-        return fitted_codes(misses, self.mean_code.detach().expand(len(transitions), -1), iterations)
+        return fitted_codes(misses, transitions.new_zeros(len(transitions), self.settings.code_size), iterations)
 
     def row(self, episode: Episode) -> BatchRow:
         assert episode.observation
         values, rng = episode.observation.values, episode.rng
         steps = min(self.settings.rollout if episode.done >= SINGLE_STEPS else 1, len(values) - 1)
-        # Forecasts often start at the first frame, and often without a frame before.
+        # Early frames are drawn most, since forecasts start there, and often without a frame before.
         frames = _piece(values, int(rng.random() ** 1.5 * (len(values) - steps)), steps)
-        if rng.random() < 0.5:
-            frames[0] = torch.nan
         if not episode.example:
             return {"frames": frames}
         example = episode.example.values

@@ -18,7 +18,7 @@ Codes = Float[Tensor, "row code"]
 Frames = Float[Tensor, "row channel *space"]
 State = Complex[Tensor, "row channel mode"]
 Matrices = Complex[Tensor, "*row out channel mode"]
-SUBSTEPS_PER_CHANGE, FEWEST_SUBSTEPS, MOST_SUBSTEPS = 7, 2, 6
+SUBSTEPS_PER_SQUARED_CHANGE, FEWEST_SUBSTEPS, MOST_SUBSTEPS = 7, 2, 6
 CODE_SCALE = 0.3
 BOUND = 4.0  # extents of the data from their mean: far enough for a forecast that gets there to carry a warning
 
@@ -46,17 +46,24 @@ class Operator(nn.Module):
     """It works on fields of mean zero and deviation one, and a frame is its unit of time."""
 
     scales: Float[Tensor, " 4"]
+    energy: Float[Tensor, " mode"]
+    is_conserved: Float[Tensor, "channel *ones"]
     extent: Float[Tensor, "channel *ones"]
     walls: Float[Tensor, "wall *space"]
 
     def __init__(self, grid: SpectralGrid, settings: OperatorSettings) -> None:
         super().__init__()
-        self.grid, self.settings, self.bases = grid, settings, Bases(grid)
-        bases, code, fields = self.bases, settings.code_size, len(grid.frame.fields)
+        self.grid, self.settings = grid, settings
+        code, fields = settings.code_size, len(grid.frame.fields)
         self.pairs = list(combinations(range(fields), 2))
         self.register_buffer("scales", torch.ones(4))
         self.register_buffer("extent", torch.ones(fields, *[1] * len(grid.shape)))
+        self.register_buffer("is_conserved", torch.zeros_like(self.extent))
         self.register_buffer("walls", grid.walls(), persistent=False)
+        self.register_buffer("energy", torch.ones(grid.wavenumbers().shape[1]))
+        self.register_load_state_dict_post_hook(Operator._follow_scales)
+        self._follow_scales()
+        bases = self.bases
 
         def filters(*lead: int) -> nn.Parameter:
             smooth = torch.randn(*lead, len(bases.angular), SMOOTH_RADIAL) / (2 * len(bases.angular) * fields) ** 0.5
@@ -66,6 +73,7 @@ class Operator(nn.Module):
         self.real, self.imaginary = (
             Coded(code, fields + len(self.pairs), len(basis)) for basis in (bases.even, bases.odd)
         )
+        self.damping = Coded(code, fields, 1, start=0.3)
         if self.pairs:
             self.balance = Coded(code, fields)
         self.inertia, self.frequency = Coded(code, fields, start=0.3), Coded(code, fields, len(bases.dispersion))
@@ -73,24 +81,25 @@ class Operator(nn.Module):
         self.before, self.after = filters(settings.filters, fields), filters(fields, settings.fluxes)
         self.places = nn.Parameter(torch.zeros(fields + 1, *grid.shape))
         varying, fixed = fields + settings.filters, len(self.places) + len(self.walls) + 2 * grid.frame.masked
-        self.hidden = nn.Parameter(F.pad(torch.randn(3 * settings.width, varying) / (2 * varying) ** 0.5, (0, fixed)))
-        self.bias = nn.Parameter(0.3 * torch.randn(3 * settings.width, 1))
+        hidden = torch.randn(3, settings.width, varying + 1) / (2 * varying) ** 0.5  # the last column is a bias
+        self.hidden = nn.ParameterList(F.pad(each, (0, fixed)) for each in hidden)
         self.output = Coded(code, fields + settings.fluxes, settings.width, spread=0.02)
-        self.register_load_state_dict_post_hook(Operator._follow_scales)
-        self._follow_scales()
 
     @torch.no_grad()
     def start_from(self, data: Statistics) -> None:
         has_places = float(data.maps.any())
         self.scales.copy_(torch.tensor([data.change, data.typical_wavenumber, data.highest_wavenumber, has_places]))
         self.extent.copy_(data.extent.view_as(self.extent))
+        self.is_conserved.copy_(data.is_conserved.view_as(self.extent))
+        self.energy.copy_(data.energy)
         self.places.copy_(data.maps)
         self._follow_scales()
 
     def _follow_scales(self, *_: object) -> None:
         self.change, typical, highest, self.has_places = self.scales.tolist()
-        self.bases = Bases(self.grid, typical, highest).to(self.scales.device)
-        wanted = min(MOST_SUBSTEPS, max(FEWEST_SUBSTEPS, math.ceil(SUBSTEPS_PER_CHANGE * self.change)))
+        self.bases = Bases(self.grid, self.energy.cpu(), typical, highest).to(self.scales.device)
+        self.widest = float(self.extent.max())
+        wanted = min(MOST_SUBSTEPS, max(FEWEST_SUBSTEPS, math.ceil(SUBSTEPS_PER_SQUARED_CHANGE * self.change**2)))
         self.substeps = self.settings.substeps or wanted
 
     def _propagator(self, codes: Codes, time: float) -> Matrices:
@@ -100,7 +109,8 @@ class Operator(nn.Module):
         """
         fields, time = len(self.extent), time * self.change
         real, imaginary = self.real(codes) @ self.bases.even, self.imaginary(codes) @ self.bases.odd
-        own = torch.polar((time * real[:, :fields].minimum(self.bases.ceiling)).exp(), time * imaginary[:, :fields])
+        growth = real[:, :fields] - self.damping(codes).square() * self.bases.hyperviscosity
+        own = torch.polar((time * growth.minimum(self.bases.ceiling)).exp(), time * imaginary[:, :fields])
         if not self.pairs:
             return own[:, None]
         rows = list((torch.eye(fields, device=codes.device)[..., None] * own[:, None]).unbind(1))
@@ -112,21 +122,26 @@ class Operator(nn.Module):
         weights = self.balance(codes).exp()
         return torch.stack(rows, 1) * (weights[:, :, None] / weights[:, None])[..., None]
 
-    def _tendency(self, codes: Codes, fixed: Frames, bound: Tensor, time: float) -> Callable[[State], State]:
+    def _tendency(self, codes: Codes, fixed: Frames, time: float) -> Callable[[State], State]:
         """What the pointwise network adds in that time. Its inputs are bounded, and so it is."""
         grid, fields = self.grid, len(self.extent)
         before, after = self.bases.filters(self.before), self.bases.filters(self.after)
-        hidden, output = self.hidden.expand(len(codes), -1, -1), self.output(codes) * (time * self.change)
-        fixed, bound = fixed.flatten(2), bound.flatten(1).amax(1)[:, None, None]
+        hidden = [weights.repeat(len(codes), 1, 1) for weights in self.hidden]
+        output = self.output(codes) * (time * self.change)
+        fixed, bound = F.pad(fixed.flatten(2), (0, 0, 1, 0), value=1), BOUND * self.widest
 
         def tendency(state: State) -> State:
-            seen = grid.fields(torch.cat([state, applied(before, state)], 1)).flatten(2).clamp(-bound, bound)
-            first, second, gate = torch.baddbmm(self.bias, hidden, torch.cat([seen, fixed], 1)).chunk(3, 1)
-            made = grid.modes((output @ (first * second * gate.sigmoid())).unflatten(2, grid.shape))
+            seen = grid.fields(torch.cat([state, applied(before, state)], 1)).flatten(2)
+            inputs = torch.cat([F.hardtanh(seen, -bound, bound), fixed], 1)
+            first, second, gate = (weights.bmm(inputs) for weights in hidden)
+            made = grid.modes(output.bmm(first * second * gate.sigmoid()).unflatten(2, grid.shape))
             sources, fluxes = made.split([fields, self.settings.fluxes], 1)
             return sources + applied(after, fluxes)
 
         return tendency
+
+    def shared_inertia(self) -> Float[Tensor, "channel *ones"]:
+        return self.inertia.shared.sin().square().view_as(self.extent)
 
     def _blurred(self, frames: Frames) -> Frames:
         return self.grid.fields(self.bases.blur * self.grid.modes(frames))
@@ -146,11 +161,13 @@ class Operator(nn.Module):
 
     def forward(self, previous: Frames, start: Frames, codes: Codes, steps: int) -> Float[Tensor, "row step *frame"]:
         """The frames after `start`, which is NaN where it is masked. `previous` is NaN wherever it is not known."""
-        grid, (fixed, fill) = self.grid, self._surroundings(~start.isnan())
+        grid, is_known = self.grid, ~start.isnan()
+        fixed, fill = self._surroundings(is_known)
+        weights = self.is_conserved * is_known / is_known.sum(grid.axes, keepdim=True).clamp(min=1)
         frame, frames = fill(start.nan_to_num()), []
         bound = BOUND * self.extent.maximum(2 * frame.abs().amax(grid.axes, keepdim=True))
         half = self._propagator(codes, 0.5 / self.substeps)
-        tendency = self._tendency(codes, fixed, bound, 1 / self.substeps)
+        tendency = self._tendency(codes, fixed, 1 / self.substeps)
         # With an inertia of one, a mode follows u' = 2 cos(frequency) u - previous, which is an oscillator's own rule.
         inertia = self.inertia(codes).sin().square()[..., None]
         swing = 1 + inertia * ((self.change * self.frequency(codes) @ self.bases.dispersion).cos() - 1)
@@ -162,7 +179,9 @@ class Operator(nn.Module):
                 state = applied(half, state)
                 state = applied(half, state + tendency(state + 0.5 * tendency(state)))
             moved = grid.fields(swing * state)
-            previous, frame = frame, fill((moved + memory * (moved - previous)).clamp(-bound, bound))
+            moved = moved + memory * (moved - previous)
+            drift = ((moved - frame) * weights).sum(grid.axes, keepdim=True)
+            previous, frame = frame, fill((moved - drift).clamp(-bound, bound))
             memory = inertia
             frames.append(frame)
         return torch.stack(frames, 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from pdeherd.data.dataset import Dataset
@@ -15,6 +15,7 @@ from pdeherd.nn.masks import filled
 Pairs = Float[Tensor, "pair 2 channel *space"]
 MOST_PAIRS, FEWEST_PAIRS, MOST_NUMBERS = 256, 4, 1 << 21
 EMPTY_SHARE = 1e-9  # of the energy, in the modes that count as empty
+CONSERVED = 1e-3  # of a field's typical change, which the change of its mean stays below
 REPRODUCIBLE = 0.7  # the correlation between two halves of the data, from which a map counts as a property of the place
 
 
@@ -33,24 +34,29 @@ class Statistics:
     change: float  # the root mean square, from one frame to the next
     typical_wavenumber: float  # of that change, in radians a point
     highest_wavenumber: float
+    energy: Float[Tensor, " mode"]  # the share of each mode
     extent: Float[Tensor, " channel"]
+    is_conserved: Bool[Tensor, " channel"]  # whether the field's mean over space never changes
     maps: Float[Tensor, "map *space"]  # the mean of each field and the size of the change; zero if places are alike
 
     @classmethod
     def of(cls, pairs: Pairs, grid: SpectralGrid) -> "Statistics":
         whole = filled(pairs.flatten(0, 1), grid.frame.periodic).view_as(pairs)
-        size, order = grid.wavenumbers().norm(dim=0).sort()
+        size = grid.wavenumbers().norm(dim=0)
         energy, of_change = (
-            grid.modes(part).abs().double().square().sum((0, 1))[order] + 1e-30
+            grid.modes(part).abs().double().square().sum((0, 1)) + 1e-30
             for part in (whole[:, 1], whole.diff(dim=1)[:, 0])
         )
-        lowest = float(size[size > 0][0])
+        lowest = float(size[size > 0].min())
         typical = max(lowest, float((of_change * size**2).sum() / of_change.sum()) ** 0.5)
-        highest = float(size[energy.flip(0).cumsum(0).flip(0) >= EMPTY_SHARE * energy.sum()][-1])
+        energy, order = energy / energy.sum(), size.argsort(descending=True)
+        highest = float(size[order[energy[order].cumsum(0) >= EMPTY_SHARE]][0])
         change = float(pairs.diff(dim=1).square().nanmean().sqrt().nan_to_num().clamp(min=1e-6))
         values = whole.movedim(2, 0).flatten(1)
         extent = (values.amax(1) - values.amin(1)).clamp(min=1)
-        return cls(change, typical, max(highest, 2 * typical), extent, _maps(whole))
+        changes = pairs.diff(dim=1).flatten(3)
+        is_conserved = changes.nanmean(3).abs().amax((0, 1)) < CONSERVED * changes.square().nanmean((0, 1, 3)).sqrt()
+        return cls(change, typical, max(highest, 2 * typical), energy.float(), extent, is_conserved, _maps(whole))
 
 
 def _maps(pairs: Pairs) -> Float[Tensor, "map *space"]:
