@@ -10,7 +10,7 @@ by_size:
     head: {width: 4, filters: 2, fluxes: 1, substeps: 1}
     train: {batch: 2}
   cpu:
-    train: {steps: 1200, batch: 1}
+    train: {steps: 2000, batch: 1}
     evaluation: {trajectories: 120, ensemble_trajectories: 24}
   base:
     head: {width: 32, filters: 8, fluxes: 4}

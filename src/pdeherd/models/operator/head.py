@@ -26,6 +26,8 @@ ROW_POINTS, MOST_EPISODES = 4096, 16  # a row of small frames holds several epis
 SINGLE_STEPS = 0.4  # the share of the run that comes before rollouts
 FITTED_POINTS, FEWEST_TRANSITIONS, MOST_TRANSITIONS = 1 << 14, 4, 32  # what a forecast fits its code to
 FORECAST_ITERATIONS = 4
+RUN_AWAY = 2.0  # deviations of the fields
+LITTLE_INERTIA = 0.15
 
 
 def _piece(values: Float[Tensor, "time *frame"], first: int, steps: int) -> Float[Tensor, "piece *frame"]:
@@ -39,7 +41,13 @@ def _miss(guess: Fields, truth: Fields, start: Fields) -> Fields:
     return torch.where((truth + start).isnan(), 0, guess - truth)
 
 
+def _gradient_only(penalty: Float[Tensor, ""]) -> Float[Tensor, ""]:
+    """Zero, so that the loss that is shown remains the error."""
+    return penalty - penalty.detach()
+
+
 class OperatorHead(Head):
+    model_class: ClassVar[str] = "pdeherd.models.operator.model:OperatorModel"
     takes_steady: ClassVar[bool] = False
     most_examples: ClassVar[int] = 8
     settings: OperatorSettings
@@ -84,38 +92,44 @@ class OperatorHead(Head):
         assert episode.observation
         values, rng = episode.observation.values, episode.rng
         steps = min(self.settings.rollout if episode.done >= SINGLE_STEPS else 1, len(values) - 1)
-        # Early frames are drawn most, since forecasts start there, and often without a frame before.
-        frames = _piece(values, int(rng.random() ** 1.5 * (len(values) - steps)), steps)
-        if not episode.example:
-            return {"frames": frames}
-        example = episode.example.values
-        return {
-            "frames": frames,
-            "transitions": _piece(example, int(rng.random() ** 1.5 * (len(example) - 1)), 1)[None],
-        }
+
+        def piece(values: Tensor, steps: int) -> Tensor:
+            """Early frames are drawn most, since forecasts start there."""
+            return _piece(values, int(rng.random() ** 1.5 * (len(values) - steps)), steps)
+
+        row: BatchRow = {"frames": piece(values, steps), "is_alone": torch.tensor(rng.random() < 0.5)}
+        return row | ({"transitions": piece(episode.example.values, 1)[None]} if episode.example else {})
 
     def loss(self, batch: Batch, condition: Condition) -> Metrics:
         with torch.autocast(condition.device.type, enabled=False):  # its products are tiny, and need every digit
             if self.is_attached:
-                return {"loss": self._error(batch["frames"], self._embedded(condition))}
+                return {"loss": self._error(batch, self._embedded(condition))}
             codes = self._fitted(self._normalised(batch["transitions"]), 3 if self.episodes_per_row > 1 else 2)
-            return {"loss": self._error(batch["frames"], codes) + self._pull_on_moments(codes)}
+            return {"loss": self._error(batch, codes) + self._pull_on_moments(codes)}
 
     def _embedded(self, condition: Condition) -> Codes:
         return self.of_embedding(condition.float()) / condition.shape[1] ** 0.5
 
-    def _error(self, frames: Float[Tensor, "row piece channel *space"], codes: Codes) -> Float[Tensor, ""]:
-        """In typical changes from one frame to the next."""
-        frames = self._normalised(frames)
-        guess = self.operator(frames[:, 0], frames[:, 1], codes, frames.shape[1] - 2)
-        return root_mean_square(_miss(guess, frames[:, 2:], frames[:, 1:2]) / self.operator.change, 2).mean()
+    def _error(self, batch: Batch, codes: Codes) -> Float[Tensor, ""]:
+        """Of a rollout, in typical changes from one frame to the next."""
+        frames, inertia = self._normalised(batch["frames"]), self.operator.shared_inertia()
+        # Half of the rows lack their previous frame, so that a field leans on it only if it has to.
+        is_withheld = batch["is_alone"].view(-1, *[1] * inertia.ndim) & (inertia < 0.5)
+        guess = self.operator(
+            frames[:, 0].masked_fill(is_withheld, torch.nan), frames[:, 1], codes, frames.shape[1] - 2
+        )
+        errors = root_mean_square(_miss(guess, frames[:, 2:], frames[:, 1:2]) / self.operator.change, 2)
+        # The gradient of a rollout that has run away points nowhere.
+        error = torch.cat([errors[:, :1], errors[:, 1:].clamp(max=RUN_AWAY / self.operator.change)], 1).mean()
+        # A little inertia would spoil every first step, which has no frame before it.
+        return error * (1 + _gradient_only(inertia.clamp(max=LITTLE_INERTIA).sum() / LITTLE_INERTIA))
 
     def _pull_on_moments(self, codes: Codes) -> Float[Tensor, ""]:
         """Zero, with a gradient that keeps the codes' mean and covariance up to date under any engine."""
         offsets = codes - self.mean_code
         products = (offsets[:, :, None] * offsets[:, None]).detach()
         pull = 1e-4 * (offsets.square().mean() + (self.code_covariance - products).square().mean())
-        return pull - pull.detach()
+        return _gradient_only(pull)
 
     def code_of(self, trajectories: list[Observation]) -> Codes:
         """Fitted to transitions at even intervals. Without any, it is the mean of the training systems."""
@@ -131,6 +145,13 @@ class OperatorHead(Head):
         known = self._normalised(_piece(history.values, len(history.values) - 1, 0))
         frames = self.grid.closed(self.operator(*known[:, None].expand(-1, len(codes), *known.shape[1:]), codes, steps))
         return self.scaling.restored(frames.flatten(3).mT).mT
+
+    def spread_over_systems(self, history: Observation, steps: int) -> Float[Tensor, "step channel point"]:
+        """How far forecasts lie from the mean code's, over codes that have the training systems' covariance."""
+        variances, directions = torch.linalg.eigh(self.code_covariance)
+        offsets = (directions * (len(variances) * variances).clamp(min=0).sqrt()).T
+        paths = self.rollouts(history, self.mean_code + torch.cat([0 * offsets[:1], offsets, -offsets]), steps)
+        return (paths[1:] - paths[0]).square().mean(0).sqrt()
 
     def paths(self, request: Request) -> Paths:
         known = [*request.examples, request.history]

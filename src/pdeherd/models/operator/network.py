@@ -18,7 +18,8 @@ Codes = Float[Tensor, "row code"]
 Frames = Float[Tensor, "row channel *space"]
 State = Complex[Tensor, "row channel mode"]
 Matrices = Complex[Tensor, "*row out channel mode"]
-SUBSTEPS_PER_SQUARED_CHANGE, FEWEST_SUBSTEPS, MOST_SUBSTEPS = 7, 2, 6
+FEWEST_SUBSTEPS, MOST_SUBSTEPS = {1: 3, 2: 2, 3: 2}, 6  # by the number of axes: they cost little on a line
+SUBSTEPS_PER_RADIAN = 5
 CODE_SCALE = 0.3
 BOUND = 4.0  # extents of the data from their mean: far enough for a forecast that gets there to carry a warning
 
@@ -45,7 +46,7 @@ class Coded(nn.Module):
 class Operator(nn.Module):
     """It works on fields of mean zero and deviation one, and a frame is its unit of time."""
 
-    scales: Float[Tensor, " 4"]
+    scales: Float[Tensor, " 5"]
     energy: Float[Tensor, " mode"]
     is_conserved: Float[Tensor, "channel *ones"]
     extent: Float[Tensor, "channel *ones"]
@@ -56,7 +57,7 @@ class Operator(nn.Module):
         self.grid, self.settings = grid, settings
         code, fields = settings.code_size, len(grid.frame.fields)
         self.pairs = list(combinations(range(fields), 2))
-        self.register_buffer("scales", torch.ones(4))
+        self.register_buffer("scales", torch.ones(5))
         self.register_buffer("extent", torch.ones(fields, *[1] * len(grid.shape)))
         self.register_buffer("is_conserved", torch.zeros_like(self.extent))
         self.register_buffer("walls", grid.walls(), persistent=False)
@@ -76,19 +77,22 @@ class Operator(nn.Module):
         self.damping = Coded(code, fields, 1, start=0.3)
         if self.pairs:
             self.balance = Coded(code, fields)
-        self.inertia, self.frequency = Coded(code, fields, start=0.3), Coded(code, fields, len(bases.dispersion))
+        self.inertia = nn.Parameter(torch.full_like(self.extent, 0.65))
+        self.friction, self.frequency = Coded(code, fields, start=0.1), Coded(code, fields, len(bases.dispersion))
         self.frequency.shared.data[:, 0] = 0.5
         self.before, self.after = filters(settings.filters, fields), filters(fields, settings.fluxes)
         self.places = nn.Parameter(torch.zeros(fields + 1, *grid.shape))
         varying, fixed = fields + settings.filters, len(self.places) + len(self.walls) + 2 * grid.frame.masked
         hidden = torch.randn(3, settings.width, varying + 1) / (2 * varying) ** 0.5  # the last column is a bias
+        hidden[2] *= 0.25
+        hidden[2, :, -1] = 0.5  # so the network starts out nearly quadratic
         self.hidden = nn.ParameterList(F.pad(each, (0, fixed)) for each in hidden)
         self.output = Coded(code, fields + settings.fluxes, settings.width, spread=0.02)
 
     @torch.no_grad()
     def start_from(self, data: Statistics) -> None:
-        has_places = float(data.maps.any())
-        self.scales.copy_(torch.tensor([data.change, data.typical_wavenumber, data.highest_wavenumber, has_places]))
+        wavenumbers = data.typical_wavenumber, data.highest_wavenumber
+        self.scales.copy_(torch.tensor([data.change, data.roughness, *wavenumbers, float(data.maps.any())]))
         self.extent.copy_(data.extent.view_as(self.extent))
         self.is_conserved.copy_(data.is_conserved.view_as(self.extent))
         self.energy.copy_(data.energy)
@@ -96,11 +100,12 @@ class Operator(nn.Module):
         self._follow_scales()
 
     def _follow_scales(self, *_: object) -> None:
-        self.change, typical, highest, self.has_places = self.scales.tolist()
+        self.change, roughness, typical, highest, self.has_places = self.scales.tolist()
         self.bases = Bases(self.grid, self.energy.cpu(), typical, highest).to(self.scales.device)
         self.widest = float(self.extent.max())
-        wanted = min(MOST_SUBSTEPS, max(FEWEST_SUBSTEPS, math.ceil(SUBSTEPS_PER_SQUARED_CHANGE * self.change**2)))
-        self.substeps = self.settings.substeps or wanted
+        # An explicit rule needs short steps where fields change fast at the scale of the grid.
+        wanted = max(FEWEST_SUBSTEPS[len(self.grid.shape)], math.ceil(SUBSTEPS_PER_RADIAN * roughness * typical))
+        self.substeps = self.settings.substeps or min(wanted, MOST_SUBSTEPS)
 
     def _propagator(self, codes: Codes, time: float) -> Matrices:
         """exp(time L), as a product of each field's own exponential and a rotation of each pair of fields.
@@ -128,20 +133,21 @@ class Operator(nn.Module):
         before, after = self.bases.filters(self.before), self.bases.filters(self.after)
         hidden = [weights.repeat(len(codes), 1, 1) for weights in self.hidden]
         output = self.output(codes) * (time * self.change)
-        fixed, bound = F.pad(fixed.flatten(2), (0, 0, 1, 0), value=1), BOUND * self.widest
+        fixed, bound = F.pad(fixed.flatten(2), (0, 0, 1, 0), value=1), 2 * self.widest
 
         def tendency(state: State) -> State:
             seen = grid.fields(torch.cat([state, applied(before, state)], 1)).flatten(2)
             inputs = torch.cat([F.hardtanh(seen, -bound, bound), fixed], 1)
-            first, second, gate = (weights.bmm(inputs) for weights in hidden)
-            made = grid.modes(output.bmm(first * second * gate.sigmoid()).unflatten(2, grid.shape))
+            first, second, third = (weights.bmm(inputs) for weights in hidden)
+            made = grid.modes(output.bmm(first * second * third).unflatten(2, grid.shape))
             sources, fluxes = made.split([fields, self.settings.fluxes], 1)
             return sources + applied(after, fluxes)
 
         return tendency
 
     def shared_inertia(self) -> Float[Tensor, "channel *ones"]:
-        return self.inertia.shared.sin().square().view_as(self.extent)
+        """From zero to one. It is exactly zero over a range, so that a field which has no use for it is rid of it."""
+        return (1.1 * self.inertia.sin().square() - 0.1).clamp(min=0)
 
     def _blurred(self, frames: Frames) -> Frames:
         return self.grid.fields(self.bases.blur * self.grid.modes(frames))
@@ -169,7 +175,7 @@ class Operator(nn.Module):
         half = self._propagator(codes, 0.5 / self.substeps)
         tendency = self._tendency(codes, fixed, 1 / self.substeps)
         # With an inertia of one, a mode follows u' = 2 cos(frequency) u - previous, which is an oscillator's own rule.
-        inertia = self.inertia(codes).sin().square()[..., None]
+        inertia = self.shared_inertia().view(-1, 1) * self.friction(codes).cos().square()[..., None]
         swing = 1 + inertia * ((self.change * self.frequency(codes) @ self.bases.dispersion).cos() - 1)
         inertia = inertia.view(bound.shape)
         memory, previous = inertia * ~previous.isnan(), previous.nan_to_num()
@@ -177,7 +183,7 @@ class Operator(nn.Module):
             state = grid.modes(frame)
             for _ in range(self.substeps):  # Strang's splitting, around the midpoint rule
                 state = applied(half, state)
-                state = applied(half, state + tendency(state + 0.5 * tendency(state)))
+                state = applied(half, state + tendency(state.add(tendency(state), alpha=0.5)))
             moved = grid.fields(swing * state)
             moved = moved + memory * (moved - previous)
             drift = ((moved - frame) * weights).sum(grid.axes, keepdim=True)

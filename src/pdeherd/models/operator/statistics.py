@@ -32,7 +32,8 @@ class Statistics:
     """Of fields that have mean zero and deviation one."""
 
     change: float  # the root mean square, from one frame to the next
-    typical_wavenumber: float  # of that change, in radians a point
+    roughness: float  # the change of the gradients, over the gradients
+    typical_wavenumber: float  # of the change, in radians a point
     highest_wavenumber: float
     energy: Float[Tensor, " mode"]  # the share of each mode
     extent: Float[Tensor, " channel"]
@@ -49,6 +50,7 @@ class Statistics:
         )
         lowest = float(size[size > 0].min())
         typical = max(lowest, float((of_change * size**2).sum() / of_change.sum()) ** 0.5)
+        roughness = float((of_change * size**2).sum() / (energy * size**2).sum()) ** 0.5
         energy, order = energy / energy.sum(), size.argsort(descending=True)
         highest = float(size[order[energy[order].cumsum(0) >= EMPTY_SHARE]][0])
         change = float(pairs.diff(dim=1).square().nanmean().sqrt().nan_to_num().clamp(min=1e-6))
@@ -56,7 +58,9 @@ class Statistics:
         extent = (values.amax(1) - values.amin(1)).clamp(min=1)
         changes = pairs.diff(dim=1).flatten(3)
         is_conserved = changes.nanmean(3).abs().amax((0, 1)) < CONSERVED * changes.square().nanmean((0, 1, 3)).sqrt()
-        return cls(change, typical, max(highest, 2 * typical), energy.float(), extent, is_conserved, _maps(whole))
+        return cls(
+            change, roughness, typical, max(highest, 2 * typical), energy.float(), extent, is_conserved, _maps(whole)
+        )
 
 
 def _maps(pairs: Pairs) -> Float[Tensor, "map *space"]:
