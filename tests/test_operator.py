@@ -8,14 +8,14 @@ from helpers import error, randomised
 import pdeherd
 from pdeherd.config.parts import OperatorSettings
 from pdeherd.data.frame_format import FrameFormat
-from pdeherd.models.operator.fitting import fitted_codes, solved
+from pdeherd.models.operator.fitting import fitted_codes
 from pdeherd.models.operator.grid import SpectralGrid
 from pdeherd.models.operator.network import BOUND, Operator
 from pdeherd.models.operator.statistics import Statistics
 
 X = 2 * np.pi * np.arange(32) / 32
 BRIEF = {"wandb.mode": "disabled", "train.validations": 1, "train.compile": False, "evaluation.sweep": False}
-BRIEF |= {"evaluation.trajectories": 4, "evaluation.ensemble_trajectories": 16, "head.width": 4, "head.filters": 2}
+BRIEF |= {"evaluation.trajectories": 4, "evaluation.ensemble_trajectories": 24, "head.width": 4, "head.filters": 2}
 
 
 def grid_of(shape, periodic, fields=1, **more):
@@ -43,7 +43,7 @@ def rollout(operator, start, steps, previous=None):
 
 
 def set_multiplier(weights, basis, wanted):
-    weights.copy_(torch.from_numpy(np.linalg.lstsq(basis.T.double(), wanted.double(), rcond=1e-6)[0]))
+    weights.copy_(torch.linalg.lstsq(basis.T.double(), wanted.double(), 1e-6, driver="gelsd").solution)
 
 
 def test_diffusion_between_walls_in_3d_follows_the_closed_form():
@@ -104,15 +104,14 @@ def test_statistics_find_what_is_conserved_and_whether_places_differ():
 
 
 def test_gauss_newton_recovers_a_code_and_leaves_an_idle_number_at_its_mean():
-    matrices = (half := torch.randn(3, 4, 4)) @ half.mT + torch.eye(4)
-    torch.testing.assert_close(solved(matrices, half[:, 0]), torch.linalg.solve(matrices, half[:, 0]))
     x = torch.linspace(0, 2, 50)
 
     def curve(codes):
         return (-codes[..., :1] * x).exp() * (x + codes[..., 1:2]).sin()
 
     truth = torch.tensor([[0.5, -0.7, 0.25]])
-    found = fitted_codes(lambda codes: curve(codes) - curve(truth), torch.tensor([[0, 0, 0.25]]), 6)
+    known = torch.tensor([[0.0, 0, 0], [1, 0, 0.5], [0, -1, 0.5], [1, -1, 0]])
+    found = fitted_codes(lambda codes: curve(codes) - curve(truth), known, 1)
     torch.testing.assert_close(found, truth, atol=1e-3, rtol=0)
 
 
@@ -126,8 +125,8 @@ def carried(speeds, runs, seed, frames=6):
 
 @pytest.fixture(scope="module")
 def transport(tmp_path_factory):
-    settings = {"data.axes": "ntcx", "data.per_environment": 3, "data.periodic": True, "train.steps": 200}
-    data = carried(np.linspace(-0.3, 0.3, 30), 3, 0)
+    settings = {"data.axes": "ntcx", "data.per_environment": 2, "data.periodic": True, "train.steps": 200}
+    data = carried(np.linspace(-0.3, 0.3, 120), 2, 0)
     return pdeherd.train(data, "operator", tmp_path_factory.mktemp("operator") / "run", BRIEF | settings)
 
 
@@ -160,7 +159,7 @@ def test_a_masked_3d_run_in_kelvins_learns_a_fixed_source(tmp_path):
         frames.append(frames[-1] / 2 + source)
     runs = 300 + np.stack(frames, 1)[..., [*range(6), 0]]
     runs[..., 1, 2, 2:4] = np.nan
-    settings = {"data.axes": "ntczyx", "data.periodic": ["x"], "train.steps": 120}
+    settings = {"data.axes": "ntczyx", "data.periodic": ["x"], "train.steps": 100}
     model = pdeherd.train(runs[1:], "operator", tmp_path / "run", BRIEF | settings)
     forecast = model.forecast(runs[0, :1], steps=4).mean
     np.testing.assert_array_equal(np.isnan(forecast), np.isnan(runs[0, 1:]))

@@ -35,6 +35,7 @@ def test_the_stand_in_refuses_what_cuda_would():
         "recipe=shipped_1d",
         "recipe=adapt backbone=herd-1d data=kuramoto_sivashinsky finetune.lora_rank=2",
         "recipe=zebra_unet backbone=herd-1d data=advection",
+        "recipe=operator data.path=ISLAND",
         "recipe=coral_dynamics",
         "recipe=coral_geometry",
         "recipe=aroma_dynamics",

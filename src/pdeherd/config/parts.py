@@ -173,5 +173,6 @@ class OperatorSettings(HeadSettings):
     filters: PositiveInt = 4
     fluxes: PositiveInt = 2
     code_size: PositiveInt = 3
+    systems: PositiveInt = 32
     substeps: PositiveInt | None = None
     rollout: PositiveInt = 3

@@ -63,6 +63,7 @@ class Episode:
     observation: Observation | None  # on a grid: those frames, under this row's symmetry
     done: float  # the share of the run that lies behind
     rng: np.random.Generator
+    environment: int | None = None  # its place among the environments that are trained on; None if it is held out
     # For a head that reads examples itself: the same frames of another trajectory of the environment, if there is one.
     example: Observation | None = None
 
@@ -97,6 +98,7 @@ class Head(nn.Module, ABC):
     takes_series: ClassVar[bool] = False
     needs_every_point: ClassVar[bool] = False
     most_examples: ClassVar[int] = 0  # that it reads itself, on a grid, when it has no backbone
+    most_environments: int | None = None  # that it trains on, at even intervals
     episodes_per_row = 1  # how many of its rows count as one of `train.batch`
     # A function from a dataset to what the tokenizer is fitted to, if that is not the data as they are.
     tokenizer_view: ClassVar[Any] = None

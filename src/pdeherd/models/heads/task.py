@@ -17,6 +17,7 @@ from pdeherd.data.symmetry import Symmetries
 from pdeherd.models.heads.context_encoder import ContextEncoder, example_tokens
 from pdeherd.models.heads.head import BatchRow, CachedSplit, Episode, Head
 from pdeherd.runtime.acceleration import product_dtype, products_in
+from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.training.task import Batch, Metrics, Split, Task
 
@@ -45,15 +46,19 @@ class HeadTask(Task):
         self.splits = {split: CachedSplit(dataset, points, tokenize, path) for split, dataset in datasets.items()}
         head.start_from(self.splits["train"], samples)
         self.symmetries = Symmetries.of(settings.data, head.frame)
-        self.queries = {split: self._queries(dataset) for split, dataset in datasets.items()}
+        self.queries = {split: self._queries(split, dataset) for split, dataset in datasets.items()}
         self._example = lru_cache(1 << 16)(self._tokenize_example)
         if attachment:
             self.kind = example_tokens(self.readers[0], Observation.of(datasets["train"][0], slice(1)))[0]
 
-    def _queries(self, dataset: Dataset) -> list[tuple[int, np.ndarray]]:
-        """Each trajectory that has examples enough, and its environment."""
+    def _queries(self, split: Split, dataset: Dataset) -> list[tuple[int, int | None, np.ndarray]]:
+        """Each trajectory that has examples enough, and its environment's place and members."""
         needed = self.attachment.examples if self.attachment else 0
-        if queries := [(int(row), rows) for rows in dataset.groups if len(rows) > needed for row in rows]:
+        groups, is_trained = [rows for rows in dataset.groups if len(rows) > needed], split == "train"
+        if is_trained and len(groups) > (most := self.head.most_environments or len(groups)):
+            say(f"This head trains on {most} of the {len(groups)} environments.")
+            groups = [groups[at * len(groups) // most] for at in range(most)]
+        if queries := [(int(row), at if is_trained else None, rows) for at, rows in enumerate(groups) for row in rows]:
             return queries
         raise PdeherdError(
             f"A head with a backbone needs {needed + 1} trajectories of one environment, and {dataset.name} has "
@@ -73,7 +78,7 @@ class HeadTask(Task):
 
     def _row(self, split: Split, rng: np.random.Generator) -> BatchRow:
         cached, queries, window = self.splits[split], self.queries[split], self.head.config.window
-        dataset, (row, members) = cached.dataset, queries[rng.integers(len(queries))]
+        dataset, (row, place, members) = cached.dataset, queries[rng.integers(len(queries))]
         reads_example = bool(self.head.most_examples) and not self.attachment
         count = self.attachment.examples if self.attachment else int(reads_example and len(members) > 1)
         others = rng.choice(members[members != row], count, replace=False).tolist() if count else []
@@ -90,7 +95,8 @@ class HeadTask(Task):
 
         observation = None if dataset.points else viewed(row, window)
         example = viewed([*others, row][0], window) if reads_example else None
-        own = self.head.row(Episode(cached, row, slice(start, start + window), observation, self.done, rng, example))
+        during = slice(start, start + window)
+        own = self.head.row(Episode(cached, row, during, observation, self.done, rng, place, example))
         if not self.attachment:
             return own
         frames = self.attachment.frames

@@ -29,7 +29,7 @@ class Bases(nn.Module):
     blur: Float[Tensor, " mode"]
 
     def __init__(self, grid: SpectralGrid, energy: Float[Tensor, " mode"], typical: float, highest: float) -> None:
-        """`energy` is the share of each mode in the data, and `highest` the wavenumber above which the data hold nothing."""
+        """`energy` is the share of each mode in the data, which hold nothing above the `highest` wavenumber."""
         super().__init__()
         radians = grid.wavenumbers()
         k, size = radians / typical, radians.norm(dim=0) / typical

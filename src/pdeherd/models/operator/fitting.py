@@ -9,31 +9,27 @@ from torch import Tensor
 from pdeherd.models.operator.network import Codes
 
 Misses = Callable[[Float[Tensor, "row trial code"]], Float[Tensor, "row trial number"]]
-DIFFERENCE = 0.03
+ITERATIONS = 4
+FIRST_TRIALS, DIFFERENCE = 1.2, 0.02  # deviations of the known codes
 EVIDENCE = 30.0  # the independent numbers that the frames count as, since a model's misses are far from independent
 
 
-def solved(matrices: Float[Tensor, "row n n"], right: Float[Tensor, "row n"]) -> Float[Tensor, "row n"]:
-    """Gauss-Jordan elimination for positive definite matrices. Unlike torch's solver, it never waits for a GPU."""
-    table = torch.cat([matrices, right[..., None]], -1)
-    for at, unit in enumerate(torch.eye(right.shape[1], device=right.device)):
-        pivot_row = table[:, at, None] / table[:, at, at, None, None]
-        table = table - (table[:, :, at] - unit)[..., None] * pivot_row
-    return table[..., -1]
-
-
 @torch.no_grad()
-def fitted_codes(misses: Misses, mean: Codes, iterations: int) -> Codes:
-    """Gauss-Newton steps on EVIDENCE log |misses|^2 + |code - mean|^2, with slopes by differences.
+def fitted_codes(misses: Misses, known: Float[Tensor, "system code"], rows: int) -> Codes:
+    """Gauss-Newton steps on EVIDENCE log |misses|^2 + |z|^2, with slopes by differences.
 
-    The second term keeps the code at the mean in directions of which the frames say nothing.
+    z is the code in deviations of the `known` ones from their mean. So the code stays at that mean in any direction
+    of which the frames say nothing, or in which the known systems do not differ.
     """
-    codes, eye = mean, torch.eye(mean.shape[1], device=mean.device)
-    offsets = torch.cat([0 * eye[:1], DIFFERENCE * eye])
-    for _ in range(iterations):
-        miss, nearby = misses(codes[:, None] + offsets).split([1, len(eye)], 1)
+    mean, eye = known.mean(0), torch.eye(known.shape[1], device=known.device)
+    variances, directions = torch.linalg.eigh((known - mean).T @ (known - mean) / len(known))
+    axes = (directions * variances.clamp(min=0).sqrt()).T
+    starts, offsets = FIRST_TRIALS * torch.cat([0 * eye[:1], eye, -eye]), DIFFERENCE * torch.cat([0 * eye[:1], eye])
+    z = starts[misses((mean + starts @ axes).expand(rows, -1, -1)).square().sum(-1).argmin(1)]
+    for _ in range(ITERATIONS):
+        miss, nearby = misses(mean + (z[:, None] + offsets) @ axes).split([1, len(eye)], 1)
         slopes = (nearby - miss) / DIFFERENCE
         gram = slopes @ slopes.mT
         prior = miss.square().sum(-1) / EVIDENCE + 1e-6 * gram.amax((1, 2))[:, None] + 1e-20
-        codes = codes - solved(gram + prior[..., None] * eye, (slopes * miss).sum(-1) + prior * (codes - mean))
-    return codes
+        z = z - torch.linalg.solve(gram + prior[..., None] * eye, (slopes * miss).sum(-1) + prior * z)
+    return mean + z @ axes

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from pdeherd.config.parts import OperatorSettings
@@ -16,6 +16,7 @@ from pdeherd.models.operator.fitting import fitted_codes
 from pdeherd.models.operator.grid import Fields, SpectralGrid
 from pdeherd.models.operator.network import Codes, Operator
 from pdeherd.models.operator.statistics import Statistics, sampled_pairs
+from pdeherd.models.self_test import SATURATED
 from pdeherd.nn.losses import root_mean_square
 from pdeherd.nn.scaling import Scaling
 from pdeherd.tokenizers.points import PointTokenizer
@@ -24,8 +25,9 @@ from pdeherd.training.task import Batch, Metrics
 Transitions = Float[Tensor, "row transition 3 channel *space"]  # the previous frame, a frame and the next
 ROW_POINTS, MOST_EPISODES = 4096, 16  # a row of small frames holds several episodes
 SINGLE_STEPS = 0.4  # the share of the run that comes before rollouts
+CODE_PACE = 3.0  # a code is updated far more rarely than a weight, and so in longer steps
+SPREAD_SYSTEMS = 8
 FITTED_POINTS, FEWEST_TRANSITIONS, MOST_TRANSITIONS = 1 << 14, 4, 32  # what a forecast fits its code to
-FORECAST_ITERATIONS = 4
 RUN_AWAY = 2.0  # deviations of the fields
 LITTLE_INERTIA = 0.15
 
@@ -41,16 +43,12 @@ def _miss(guess: Fields, truth: Fields, start: Fields) -> Fields:
     return torch.where((truth + start).isnan(), 0, guess - truth)
 
 
-def _gradient_only(penalty: Float[Tensor, ""]) -> Float[Tensor, ""]:
-    """Zero, so that the loss that is shown remains the error."""
-    return penalty - penalty.detach()
-
-
 class OperatorHead(Head):
     model_class: ClassVar[str] = "pdeherd.models.operator.model:OperatorModel"
     takes_steady: ClassVar[bool] = False
     most_examples: ClassVar[int] = 8
     settings: OperatorSettings
+    systems: Int[Tensor, ""]
 
     def __init__(self, config: HeadConfig, tokenizer: PointTokenizer | None) -> None:
         super().__init__(config, tokenizer)
@@ -62,7 +60,9 @@ class OperatorHead(Head):
         if self.is_attached:
             self.of_embedding = nn.Linear(config.condition, size, bias=False)
         else:
-            self.mean_code, self.code_covariance = nn.Parameter(torch.zeros(size)), nn.Parameter(torch.eye(size))
+            self.most_environments = self.settings.systems
+            self.codes = nn.Parameter(torch.zeros(self.settings.systems, size))
+        self.register_buffer("systems", torch.tensor(1))  # the codes that are in use
 
     def blocks(self) -> list[nn.Module]:
         operator = self.operator
@@ -70,13 +70,17 @@ class OperatorHead(Head):
 
     def start_from(self, split: CachedSplit, samples: Samples) -> None:
         self.scaling.fit_values(samples)
+        self.systems.fill_(min(len(split.dataset.groups), self.settings.systems))
         self.operator.start_from(Statistics.of(self._normalised(sampled_pairs(split.dataset)), self.grid))
 
     def _normalised(self, frames: Fields) -> Fields:
         channel = self.grid.axes[0] - 1
         return self.scaling.values(self.grid.cropped(frames).movedim(channel, -1)).movedim(-1, channel).contiguous()
 
-    def _fitted(self, transitions: Transitions, iterations: int) -> Codes:
+    def training_codes(self) -> Codes:
+        return CODE_PACE * self.codes[: int(self.systems)]
+
+    def _fitted(self, transitions: Transitions) -> Codes:
         def misses(codes: Float[Tensor, "row trial code"]) -> Float[Tensor, "row trial number"]:
             lead = *codes.shape[:2], transitions.shape[1]
             each = transitions[:, None].expand(*lead, *transitions.shape[2:]).flatten(0, 2)
@@ -86,7 +90,7 @@ class OperatorHead(Head):
             weights = 1 - self.operator.shared_inertia() * previous.isnan()
             return (weights * _miss(guess, truth, start)).reshape(*lead[:2], -1)
 
-        return fitted_codes(misses, transitions.new_zeros(len(transitions), self.settings.code_size), iterations)
+        return fitted_codes(misses, self.training_codes(), len(transitions))
 
     def row(self, episode: Episode) -> BatchRow:
         assert episode.observation
@@ -98,14 +102,21 @@ class OperatorHead(Head):
             return _piece(values, int(rng.random() ** 1.5 * (len(values) - steps)), steps)
 
         row: BatchRow = {"frames": piece(values, steps), "is_alone": torch.tensor(rng.random() < 0.5)}
-        return row | ({"transitions": piece(episode.example.values, 1)[None]} if episode.example else {})
+        if not episode.example:
+            return row
+        if episode.environment is None:
+            return row | {"transitions": piece(episode.example.values, 1)[None]}
+        return row | {"system": torch.tensor(episode.environment)}
 
     def loss(self, batch: Batch, condition: Condition) -> Metrics:
         with torch.autocast(condition.device.type, enabled=False):  # its products are tiny, and need every digit
             if self.is_attached:
-                return {"loss": self._error(batch, self._embedded(condition))}
-            codes = self._fitted(self._normalised(batch["transitions"]), 3 if self.episodes_per_row > 1 else 2)
-            return {"loss": self._error(batch, codes) + self._pull_on_moments(codes)}
+                codes = self._embedded(condition)
+            elif "system" in batch:
+                codes = CODE_PACE * self.codes[batch["system"]]
+            else:
+                codes = self._fitted(self._normalised(batch["transitions"]))
+            return {"loss": self._error(batch, codes)}
 
     def _embedded(self, condition: Condition) -> Codes:
         return self.of_embedding(condition.float()) / condition.shape[1] ** 0.5
@@ -121,37 +132,37 @@ class OperatorHead(Head):
         errors = root_mean_square(_miss(guess, frames[:, 2:], frames[:, 1:2]) / self.operator.change, 2)
         # The gradient of a rollout that has run away points nowhere.
         error = torch.cat([errors[:, :1], errors[:, 1:].clamp(max=RUN_AWAY / self.operator.change)], 1).mean()
-        # A little inertia would spoil every first step, which has no frame before it.
-        return error * (1 + _gradient_only(inertia.clamp(max=LITTLE_INERTIA).sum() / LITTLE_INERTIA))
-
-    def _pull_on_moments(self, codes: Codes) -> Float[Tensor, ""]:
-        """Zero, with a gradient that keeps the codes' mean and covariance up to date under any engine."""
-        offsets = codes - self.mean_code
-        products = (offsets[:, :, None] * offsets[:, None]).detach()
-        pull = 1e-4 * (offsets.square().mean() + (self.code_covariance - products).square().mean())
-        return _gradient_only(pull)
+        # A little inertia would spoil every first step, which has no frame before it. Only the gradient shows this.
+        penalty = inertia.clamp(max=LITTLE_INERTIA).sum() / LITTLE_INERTIA * (errors.shape[1] > 1)
+        return error * (1 + penalty - penalty.detach())
 
     def code_of(self, trajectories: list[Observation]) -> Codes:
         """Fitted to transitions at even intervals. Without any, it is the mean of the training systems."""
         every = [(each.values, first) for each in trajectories for first in range(len(each.values) - 1)]
         if not every:
-            return self.mean_code[None]
+            return self.training_codes().mean(0, keepdim=True)
         count = min(len(every), int(np.clip(FITTED_POINTS // self.points, FEWEST_TRANSITIONS, MOST_TRANSITIONS)))
         chosen = [_piece(*every[at], 1) for at in np.linspace(0, len(every), count, endpoint=False).astype(int)]
-        return self._fitted(self._normalised(torch.stack(chosen))[None], FORECAST_ITERATIONS)
+        return self._fitted(self._normalised(torch.stack(chosen))[None])
 
     def rollouts(self, history: Observation, codes: Codes, steps: int) -> Paths:
-        """One for each code."""
+        """One for each code. If one leaves the range of the data, they are made again in shorter substeps."""
         known = self._normalised(_piece(history.values, len(history.values) - 1, 0))
-        frames = self.grid.closed(self.operator(*known[:, None].expand(-1, len(codes), *known.shape[1:]), codes, steps))
-        return self.scaling.restored(frames.flatten(3).mT).mT
+        previous, start = known[:, None].expand(-1, len(codes), *known.shape[1:])
+        frames = self.operator(previous, start, codes, steps)
+        if (frames.abs() > self.operator.extent).any():
+            frames = self.operator(previous, start, codes, steps, finer=2)
+        return self.scaling.restored(self.grid.closed(frames).flatten(3).mT).mT
 
     def spread_over_systems(self, history: Observation, steps: int) -> Float[Tensor, "step channel point"]:
-        """How far forecasts lie from the mean code's, over codes that have the training systems' covariance."""
-        variances, directions = torch.linalg.eigh(self.code_covariance)
-        offsets = (directions * (len(variances) * variances).clamp(min=0).sqrt()).T
-        paths = self.rollouts(history, self.mean_code + torch.cat([0 * offsets[:1], offsets, -offsets]), steps)
-        return (paths[1:] - paths[0]).square().mean(0).sqrt()
+        """How far the forecasts of some training systems lie from that of their mean code."""
+        known = self.training_codes()
+        some = known[:: math.ceil(len(known) / SPREAD_SYSTEMS)]
+        paths = self.rollouts(history, torch.cat([known.mean(0, keepdim=True), some]), steps)
+        offsets = paths[1:] - paths[0]
+        # A forecast that runs away counts as no further off than an unrelated state.
+        excess = root_mean_square(offsets, 3) / (SATURATED * self.scaling.scale)
+        return (offsets / excess.clamp(min=1)[..., None]).square().mean(0).sqrt()
 
     def paths(self, request: Request) -> Paths:
         known = [*request.examples, request.history]

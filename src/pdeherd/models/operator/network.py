@@ -19,7 +19,7 @@ Frames = Float[Tensor, "row channel *space"]
 State = Complex[Tensor, "row channel mode"]
 Matrices = Complex[Tensor, "*row out channel mode"]
 FEWEST_SUBSTEPS, MOST_SUBSTEPS = {1: 3, 2: 2, 3: 2}, 6  # by the number of axes: they cost little on a line
-SUBSTEPS_PER_RADIAN = 5
+SUBSTEPS_PER_RADIAN = 10
 CODE_SCALE = 0.3
 BOUND = 4.0  # extents of the data from their mean: far enough for a forecast that gets there to carry a warning
 
@@ -77,7 +77,7 @@ class Operator(nn.Module):
         self.damping = Coded(code, fields, 1, start=0.3)
         if self.pairs:
             self.balance = Coded(code, fields)
-        self.inertia = nn.Parameter(torch.full_like(self.extent, 0.65))
+        self.inertia = nn.Parameter(torch.full_like(self.extent, 0.45))
         self.friction, self.frequency = Coded(code, fields, start=0.1), Coded(code, fields, len(bases.dispersion))
         self.frequency.shared.data[:, 0] = 0.5
         self.before, self.after = filters(settings.filters, fields), filters(fields, settings.fluxes)
@@ -165,15 +165,17 @@ class Operator(nn.Module):
 
         return torch.cat([fixed, *(1 - part.mean(1, keepdim=True) for part in (known, near))], 1), fill
 
-    def forward(self, previous: Frames, start: Frames, codes: Codes, steps: int) -> Float[Tensor, "row step *frame"]:
+    def forward(
+        self, previous: Frames, start: Frames, codes: Codes, steps: int, finer: int = 1
+    ) -> Float[Tensor, "row step *frame"]:
         """The frames after `start`, which is NaN where it is masked. `previous` is NaN wherever it is not known."""
         grid, is_known = self.grid, ~start.isnan()
         fixed, fill = self._surroundings(is_known)
         weights = self.is_conserved * is_known / is_known.sum(grid.axes, keepdim=True).clamp(min=1)
         frame, frames = fill(start.nan_to_num()), []
         bound = BOUND * self.extent.maximum(2 * frame.abs().amax(grid.axes, keepdim=True))
-        half = self._propagator(codes, 0.5 / self.substeps)
-        tendency = self._tendency(codes, fixed, 1 / self.substeps)
+        substeps = finer * self.substeps
+        half, tendency = self._propagator(codes, 0.5 / substeps), self._tendency(codes, fixed, 1 / substeps)
         # With an inertia of one, a mode follows u' = 2 cos(frequency) u - previous, which is an oscillator's own rule.
         inertia = self.shared_inertia().view(-1, 1) * self.friction(codes).cos().square()[..., None]
         swing = 1 + inertia * ((self.change * self.frequency(codes) @ self.bases.dispersion).cos() - 1)
@@ -181,7 +183,7 @@ class Operator(nn.Module):
         memory, previous = inertia * ~previous.isnan(), previous.nan_to_num()
         for _ in range(steps):
             state = grid.modes(frame)
-            for _ in range(self.substeps):  # Strang's splitting, around the midpoint rule
+            for _ in range(substeps):  # Strang's splitting, around the midpoint rule
                 state = applied(half, state)
                 state = applied(half, state + tendency(state.add(tendency(state), alpha=0.5)))
             moved = grid.fields(swing * state)
