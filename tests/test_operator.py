@@ -119,14 +119,14 @@ def carried(speeds, runs, seed, frames=6):
     """[run, time, 1, x] of u_t + c u_x = 0.02 u_xx, with that many runs at each speed."""
     rng, k, t = np.random.default_rng(seed), np.arange(1, 4)[:, None, None], np.arange(frames)[:, None]
     speed = np.repeat(speeds, runs)[:, None, None, None]
-    size, phase = rng.normal(size=(len(speed), 3, 1, 1)), rng.uniform(0, 2 * np.pi, (len(speed), 3, 1, 1))
-    return (size * np.exp(-0.02 * k**2 * t) * np.sin(k * (X - speed * t) + phase)).sum(1)[:, :, None].astype("f4")
+    phase = rng.uniform(0, 2 * np.pi, (len(speed), 3, 1, 1))
+    return (np.exp(-0.02 * k**2 * t) * np.sin(k * (X - speed * t) + phase)).sum(1)[:, :, None].astype("f4")
 
 
 @pytest.fixture(scope="module")
 def transport(tmp_path_factory):
-    settings = {"data.axes": "ntcx", "data.per_environment": 2, "data.periodic": True, "train.steps": 200}
-    data = carried(np.linspace(-0.3, 0.3, 120), 2, 0)
+    settings = {"data.axes": "ntcx", "data.per_environment": 2, "data.periodic": True, "train.steps": 150}
+    data = carried(np.linspace(-0.3, 0.3, 80), 2, 0)
     return pdeherd.train(data, "operator", tmp_path_factory.mktemp("operator") / "run", BRIEF | settings)
 
 

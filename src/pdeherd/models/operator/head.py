@@ -26,7 +26,7 @@ Transitions = Float[Tensor, "row transition 3 channel *space"]  # the previous f
 ROW_POINTS, MOST_EPISODES = 4096, 16  # a row of small frames holds several episodes
 SINGLE_STEPS = 0.4  # the share of the run that comes before rollouts
 CODE_PACE = 3.0  # a code is updated far more rarely than a weight, and so in longer steps
-SPREAD_SYSTEMS = 8
+SPREAD_SYSTEMS = 8  # whose forecasts make the error bars of an unknown system
 FITTED_POINTS, FEWEST_TRANSITIONS, MOST_TRANSITIONS = 1 << 14, 4, 32  # what a forecast fits its code to
 RUN_AWAY = 2.0  # deviations of the fields
 LITTLE_INERTIA = 0.15
@@ -44,6 +44,8 @@ def _miss(guess: Fields, truth: Fields, start: Fields) -> Fields:
 
 
 class OperatorHead(Head):
+    """The training systems' codes are learnt with the weights. Any other system's is fitted to frames of it."""
+
     model_class: ClassVar[str] = "pdeherd.models.operator.model:OperatorModel"
     takes_steady: ClassVar[bool] = False
     most_examples: ClassVar[int] = 8
@@ -101,7 +103,7 @@ class OperatorHead(Head):
             """Early frames are drawn most, since forecasts start there."""
             return _piece(values, int(rng.random() ** 1.5 * (len(values) - steps)), steps)
 
-        row: BatchRow = {"frames": piece(values, steps), "is_alone": torch.tensor(rng.random() < 0.5)}
+        row: BatchRow = {"frames": piece(values, steps), "withholds": torch.tensor(rng.random() < 0.5)}
         if not episode.example:
             return row
         if episode.environment is None:
@@ -125,10 +127,9 @@ class OperatorHead(Head):
         """Of a rollout, in typical changes from one frame to the next."""
         frames, inertia = self._normalised(batch["frames"]), self.operator.shared_inertia()
         # Half of the rows lack their previous frame, so that a field leans on it only if it has to.
-        is_withheld = batch["is_alone"].view(-1, *[1] * inertia.ndim) & (inertia < 0.5)
-        guess = self.operator(
-            frames[:, 0].masked_fill(is_withheld, torch.nan), frames[:, 1], codes, frames.shape[1] - 2
-        )
+        is_withheld = batch["withholds"].view(-1, *[1] * inertia.ndim) & (inertia < 0.5)
+        previous = frames[:, 0].masked_fill(is_withheld, torch.nan)
+        guess = self.operator(previous, frames[:, 1], codes, frames.shape[1] - 2)
         errors = root_mean_square(_miss(guess, frames[:, 2:], frames[:, 1:2]) / self.operator.change, 2)
         # The gradient of a rollout that has run away points nowhere.
         error = torch.cat([errors[:, :1], errors[:, 1:].clamp(max=RUN_AWAY / self.operator.change)], 1).mean()

@@ -46,7 +46,7 @@ class Coded(nn.Module):
 class Operator(nn.Module):
     """It works on fields of mean zero and deviation one, and a frame is its unit of time."""
 
-    scales: Float[Tensor, " 5"]
+    scales: Float[Tensor, " 5"]  # the numbers among the `Statistics`, and whether places differ
     energy: Float[Tensor, " mode"]
     is_conserved: Float[Tensor, "channel *ones"]
     extent: Float[Tensor, "channel *ones"]
@@ -168,10 +168,13 @@ class Operator(nn.Module):
     def forward(
         self, previous: Frames, start: Frames, codes: Codes, steps: int, finer: int = 1
     ) -> Float[Tensor, "row step *frame"]:
-        """The frames after `start`, which is NaN where it is masked. `previous` is NaN wherever it is not known."""
+        """The frames after `start`, which is NaN where it is masked. `previous` is NaN wherever it is not known.
+
+        `finer` multiplies the number of substeps.
+        """
         grid, is_known = self.grid, ~start.isnan()
         fixed, fill = self._surroundings(is_known)
-        weights = self.is_conserved * is_known / is_known.sum(grid.axes, keepdim=True).clamp(min=1)
+        averaging = self.is_conserved * is_known / is_known.sum(grid.axes, keepdim=True).clamp(min=1)
         frame, frames = fill(start.nan_to_num()), []
         bound = BOUND * self.extent.maximum(2 * frame.abs().amax(grid.axes, keepdim=True))
         substeps = finer * self.substeps
@@ -188,7 +191,7 @@ class Operator(nn.Module):
                 state = applied(half, state + tendency(state.add(tendency(state), alpha=0.5)))
             moved = grid.fields(swing * state)
             moved = moved + memory * (moved - previous)
-            drift = ((moved - frame) * weights).sum(grid.axes, keepdim=True)
+            drift = ((moved - frame) * averaging).sum(grid.axes, keepdim=True)
             previous, frame = frame, fill((moved - drift).clamp(-bound, bound))
             memory = inertia
             frames.append(frame)
