@@ -1,5 +1,6 @@
 """The arrays inside a file, by name. Nothing here runs pickled code."""
 
+import atexit
 import pickle
 import warnings
 import zipfile
@@ -217,6 +218,16 @@ def _hdf5(path: Path, from_matlab: bool) -> Arrays:
     if "_NCProperties" in file.attrs or any("_Netcdf4Dimid" in array.attrs for array in arrays.values()):
         return _labelled(path, "h5netcdf")  # which undoes NetCDF's packing and fill values
     return arrays
+
+
+@atexit.register
+def _close_hdf5_files() -> None:
+    """HDF5 closes what is left after Python has ended, and crashes on a file that it reads through Python."""
+    for handle in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET):
+        if handle.valid:  # closing a file closes all that is in it
+            file = h5py.File(h5py.h5i.get_file_id(handle))
+            if (file.driver, file.mode) == ("fileobj", "r"):
+                file.close()
 
 
 def _labelled(path: Path, engine: str) -> Arrays:
