@@ -37,7 +37,9 @@ class SpectralGrid:
         return tuple(points * (2 - closes) for points, closes in zip(self.shape, self.frame.periodic, strict=True))
 
     def cropped(self, fields: Fields) -> Fields:
-        return fields[(..., *map(slice, self.shape))]
+        for axis, points in zip(self.axes, self.shape, strict=True):
+            fields = fields if fields.shape[axis] == points else fields.narrow(axis, 0, points)
+        return fields
 
     def closed(self, fields: Fields) -> Fields:
         """On the frames' own grid."""

@@ -69,5 +69,6 @@ def _maps(pairs: Pairs) -> Float[Tensor, "map *space"]:
         maps = torch.cat([part.mean((0, 1)), activity[None] / activity.mean().clamp(min=1e-12)]).flatten(1)
         return maps - maps.mean(1, keepdim=True)
 
-    agreement = torch.cosine_similarity(*map(centred, pairs.chunk(2)))
+    first, second = map(centred, pairs.chunk(2))
+    agreement = torch.cosine_similarity(first, second)
     return (centred(pairs) * (agreement.max() > REPRODUCIBLE)).unflatten(1, pairs.shape[3:])
