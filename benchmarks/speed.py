@@ -149,7 +149,8 @@ def train(dims: str) -> list[dict[str, Any]]:
     peers = {
         f"{name}{', compiled' * fast}": stock_training(config_of(backbone), ids, bf16, fast) for fast in (False, True)
     }
-    seconds = race({"ours": ours, **peers}, 2, calls=20 if ON_GPU else 1, warm_up=5 if ON_GPU else 1)
+    # Ours warms up last: the peer's capture clears cuBLAS workspaces, which an earlier CUDA graph may point to.
+    seconds = race({**peers, "ours": ours}, 2, calls=20 if ON_GPU else 1, warm_up=5 if ON_GPU else 1)
     rates = {name: ids.numel() / time for name, time in seconds.items()}
     return [row(f"train_{dims}", "tokens/s", steps * rates.pop("ours"), rates)]
 

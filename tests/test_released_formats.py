@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import xarray
 from helpers import ROOT, pdeherd
 from safetensors.torch import load_file
 
@@ -55,3 +56,16 @@ def test_stored_cases_on_points_and_the_checkpoint_of_a_head(tmp_path, monkeypat
     pdeherd("finetune", recipe="resumed/config.yaml")
     expected = load_file(ROOT / "tests/released/2/models/coral_geometry/model.safetensors")
     torch.testing.assert_close(load_file("resumed/model/model.safetensors"), expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("recipe", ["herd_2d", "operator"])
+def test_stored_labels_masks_and_units(recipe, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/4", tmp_path / "copy"))
+    with xarray.open_dataset("p.nc") as data:
+        turned = data.load().transpose("run", "time", "lon", "lat")
+    model = library.load(f"{recipe}/model", precision="fp32")
+    out = model.forecast(turned.isel(run=0, time=0), [turned.isel(run=1)], 2, 2, self_test=False)
+    np.testing.assert_allclose(out.samples.mT, np.load(f"{recipe}/forecast.npy"), atol=1e-3, rtol=0)
+    pdeherd("pretrain", recipe=f"{recipe}/stopped/config.yaml")
+    resumed, expected = (load_file(f"{recipe}/{run}/model/model.safetensors") for run in ("stopped", "."))
+    torch.testing.assert_close(resumed, expected, atol=1e-3, rtol=0)

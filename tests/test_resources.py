@@ -24,14 +24,16 @@ from pdeherd.runtime.world import World
 from pdeherd.training import batch_size
 
 
-@pytest.mark.parametrize(("running", "spins"), [(1, 3000), (2, 0), (12, 0)])
-def test_threads_spin_only_on_a_quiet_machine(tmp_path, running, spins):
+@pytest.mark.parametrize(("running", "threads", "spins"), [(1, 8, 1000), (2, 8, 0), (5, 4, 1000), (6, 4, 0)])
+def test_threads_spin_only_where_each_has_a_core(tmp_path, monkeypatch, running, threads, spins):
+    monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
+    monkeypatch.setattr(os, "cpu_count", lambda: 8)
     (tmp_path / "loadavg").write_text(f"1.90 0.61 0.30 {running}/168 4242\n")
     assert openmp.spins(tmp_path / "loadavg") == spins
 
 
 @pytest.mark.parametrize(
-    ("own", "spins"), [({}, "0|3000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "30000000000")]
+    ("own", "spins"), [({}, "0|1000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "30000000000")]
 )
 def test_openmp_spins_briefly_unless_the_user_chose(own, spins):
     """As reported by torch's own OpenMP library."""

@@ -8,12 +8,15 @@ the harm if another process starts later.
 import os
 from pathlib import Path
 
-SPINS_WHEN_QUIET = 3000
+SPINS_WHEN_QUIET = 1000
 
 
 def spins(load: Path = Path("/proc/loadavg")) -> int:
     """Linux's fourth figure is running/all threads, and counts this one. Other systems do not use GNU's OpenMP."""
-    is_busy = load.exists() and int(load.read_text().split()[3].partition("/")[0]) > 1
+    if not load.exists():
+        return SPINS_WHEN_QUIET
+    others, asked = int(load.read_text().split()[3].partition("/")[0]) - 1, os.environ.get("OMP_NUM_THREADS", "")
+    is_busy = others + (int(asked) if asked.isdigit() else len(os.sched_getaffinity(0))) > (os.cpu_count() or 1)
     return 0 if is_busy else SPINS_WHEN_QUIET
 
 
