@@ -154,7 +154,7 @@ def test_transformers_loads_a_discrete_model_and_continues_alike(trained):
         ({"history": np.ma.masked_greater(HISTORY, 0.5)}, "NaN"),
         ({"history": HISTORY[:0]}, "no frames"),
         ({"history": "u.npy"}, "does not exist"),
-        ({"history": [["a"]]}, "array of numbers"),
+        ({"history": [[1.0, 2.0], [1.0]]}, "array of numbers"),
         ({"examples": EXAMPLES[:1, :1]}, "at least two frames"),
         ({"examples": [LINES[0, :5].tolist(), LINES[0, :6].tolist()]}, "equally long"),
         ({"examples": LINES[:, :10]}, "3 examples and the query take 170 tokens, but the context holds 128"),
