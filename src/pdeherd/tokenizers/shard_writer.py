@@ -2,9 +2,9 @@
 
 import json
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Shaped
 
 from pdeherd.data.dataset import Dataset
-from pdeherd.data.symmetry import Symmetries
+from pdeherd.data.symmetry import Symmetries, View
 from pdeherd.runtime.files import atomic, checksum, write_json
 from pdeherd.tokenizers.base import GridTokenizer, Tokenizer
 from pdeherd.tokenizers.points import PointTokenizer
@@ -55,14 +55,16 @@ class ShardWriter:
                 room -= row_bytes[rows].sum()
         return {f"{self.split}-{index:05}.tar": rows for index, rows in enumerate(shards)}
 
+    @cached_property
+    def _transforms(self) -> Callable[[int], list[View]]:
+        """A symmetry moves the forcing too, so a view is the same transform for a whole environment."""
+        draw, seed, views = self.symmetries.draw, self.seed, range(1, self.views)
+        return lru_cache(1)(lambda environment: [draw(np.random.default_rng([seed, environment, at])) for at in views])
+
     def _views(self, row: int) -> Shaped[torch.Tensor, "view time channel *space"]:
         trajectory = self.dataset[row]
-        views = [values := torch.from_numpy(trajectory.values)]
-        for view in range(1, self.views):
-            # A symmetry moves the forcing too, so a view is the same transform for a whole environment.
-            rng = np.random.default_rng([self.seed, trajectory.environment, view])
-            views.append(self.symmetries.draw(rng)(values))
-        return torch.stack(views)
+        values = torch.from_numpy(trajectory.values)
+        return torch.stack([values, *(view(values) for view in self._transforms(trajectory.environment))])
 
     @torch.no_grad()
     def _tokenized(self, rows: list[int]) -> Iterator[Shaped[np.ndarray, "view time cell code"]]:
