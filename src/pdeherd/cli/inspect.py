@@ -56,7 +56,7 @@ def _axes(dataset: Dataset) -> Iterator[str]:
 
 def _fields(dataset: Dataset) -> Iterator[str]:
     """From some of the trajectories, read one at a time."""
-    rows = np.unique(np.linspace(0, len(dataset) - 1, INSPECTED_TRAJECTORIES).astype(int))
+    rows = dataset.spaced_rows(INSPECTED_TRAJECTORIES)
     summaries = np.array([[*map(_summary, dataset.read(row).swapaxes(0, 1))] for row in rows])
     yield f"Fields, in {len(rows)} of {len(dataset)} trajectories:" if len(rows) < len(dataset) else "Fields:"
     for name, own in zip(dataset.fields, summaries.swapaxes(0, 1), strict=True):

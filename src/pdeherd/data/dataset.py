@@ -118,6 +118,10 @@ class Dataset:
     def name_of(self, row: int) -> str:
         return self.source(row) if self.source else f"trajectory {row} of {self.name}"
 
+    def spaced_rows(self, count: int) -> list[int]:
+        """At least one row and at most `count`, evenly from the first to the last."""
+        return np.linspace(0, len(self) - 1, np.clip(count, 1, len(self))).astype(int).tolist()
+
     def cached(self) -> "Dataset":
         """Keeps about CACHED_BYTES of what it has read, for work that comes back to it."""
         first = self[0]

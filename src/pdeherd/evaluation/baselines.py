@@ -63,18 +63,14 @@ def _own_mean(case: Case) -> Values | None:
     return _mean_of(_totals(runs), case) if runs else None
 
 
-def _evenly(dataset: Dataset, count: int) -> list[int]:
-    return np.linspace(0, len(dataset) - 1, np.clip(count, 1, len(dataset))).astype(int).tolist()
-
-
 def training_mean(train: Dataset) -> Baseline:
     """At each point. On other meshes, the mean over as many of the nearest pooled points as there are meshes."""
     from scipy.spatial import KDTree
 
     first = train[0]
-    rows = _evenly(train, MEAN_VALUES // first.values.size)
+    rows = train.spaced_rows(MEAN_VALUES // first.values.size)
     if train.points:
-        rows = _evenly(train, min(POOLED_CASES, POOLED_POINTS // len(points_of(first))))
+        rows = train.spaced_rows(min(POOLED_CASES, POOLED_POINTS // len(points_of(first))))
     description = "the mean of the training split"
     description += f", from {len(rows)} of its {len(train)} trajectories" * (len(rows) < len(train))
     if not train.points:
@@ -104,7 +100,7 @@ def _training_dmds(train: Dataset) -> list[Baseline]:
     """One for each rank, on whole trajectories from all over the split, or on the end of a long one."""
     first = train[0]
     pairs = int(np.clip(DMD_VALUES // first.values[0].size, 16, DMD_PAIRS))
-    chosen = map(train.__getitem__, _evenly(train, pairs // max(1, int(train.frames.max()) - 1)))
+    chosen = map(train.__getitem__, train.spaced_rows(pairs // max(1, int(train.frames.max()) - 1)))
     runs = [each.values[-pairs - 1 :] for each in chosen if _same_points(each, first) and len(each.values) > 1]
     if not runs:
         return []

@@ -100,7 +100,7 @@ def to_standard(tokens: Tokens, kind: FrameTokens) -> Frames:
 
 def _refuse_parameter_channels(dataset: Dataset) -> None:
     """A backbone scales each channel of a prompt by its own mean and deviation, which leaves nothing of a constant."""
-    rows = np.unique(np.linspace(0, len(dataset) - 1, CHECKED_TRAJECTORIES).astype(int))
+    rows = dataset.spaced_rows(CHECKED_TRAJECTORIES)
     by_channel = (dataset[row].values.swapaxes(0, 1).reshape(len(dataset.fields), -1) for row in rows)
     low, high = np.stack([(np.fmin.reduce(each, 1), np.fmax.reduce(each, 1)) for each in by_channel], 1)
     rounding = 1e-5 * np.fmax.reduce(np.abs(high))

@@ -43,8 +43,8 @@ class Diffusion(Head):
         self.drop = zeroed(nn.Linear(width, tokens.code))
 
     def start_from(self, split: CachedSplit, samples: Samples) -> None:
-        rows = np.unique(np.linspace(0, len(split.dataset) - 1, MEASURED_TRAJECTORIES).astype(int))
-        changes = torch.cat([split.tokens(int(row)).diff(dim=0) for row in rows])
+        rows = split.dataset.spaced_rows(MEASURED_TRAJECTORIES)
+        changes = torch.cat([split.tokens(row).diff(dim=0) for row in rows])
         self.change_size.copy_(root_mean_square(changes, 0).clamp(min=1e-3))
 
     def blocks(self) -> list[nn.Module]:
