@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -73,6 +74,7 @@ class Validation:
         scores = calibration([each[centred][1] for each in found])
         return {"temperature": temperature, "centred": centred, "relative_l2": errors[centred], **scores}
 
+    @cached_property
     def units_and_extent(self) -> tuple[Float[np.ndarray, " channel"], Float[np.ndarray, " channel"]]:
         """The model's unit of each sought channel, and the width of the channel's range in that unit."""
         frame, batch = self.model.frame, self.whole.load(self.whole.batches(1)[0])
@@ -83,7 +85,7 @@ class Validation:
 
     def error_over_spread(self) -> Float[np.ndarray, "step channel"]:
         """For a deterministic network, whose own spread is taken as one, this is the error itself."""
-        unit = self.units_and_extent()[0][:, None]
+        unit = self.units_and_extent[0][:, None]
 
         def squares(forecast: Forecast, truth: np.ndarray) -> Float[np.ndarray, "2 step channel"]:
             parts = np.stack(
@@ -123,7 +125,7 @@ def calibrate(model: Model, settings: Settings, sources: Sequence[SplitSource], 
         whole = protocol.cases(dataset, max(model.window, LONGEST_ROLLOUT))
         count = max(min(count, 8), count * window.steps // (2 * whole.steps))
         each.append(Validation(model, window, whole.at_most(count), own.samples, world))
-    model.calibration = Calibration(extent=[0.0] if model.takes_any_grid else each[0].units_and_extent()[1].tolist())
+    model.calibration = Calibration(extent=[0.0] if model.takes_any_grid else each[0].units_and_extent[1].tolist())
     tried = {}
     if model.temperatures:
         trials = pooled([[validation.trial(heat) for heat in model.temperatures] for validation in each])

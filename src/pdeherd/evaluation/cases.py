@@ -29,7 +29,7 @@ class Case:
     row: int
     newly_unmasked: bool = False  # whether the trajectory has values at points that its history lacks
 
-    @property
+    @cached_property
     def last_known(self) -> Float[np.ndarray, "channel *space"]:
         """The latest value of each point in the history."""
         return reduce(lambda old, new: np.where(np.isnan(new), old, new), self.problem.history.values)
