@@ -137,14 +137,29 @@ class OperatorHead(Head):
         penalty = inertia.clamp(max=LITTLE_INERTIA).sum() / LITTLE_INERTIA * (errors.shape[1] > 1)
         return error * (1 + penalty - penalty.detach())
 
+    def _transitions(self, trajectories: list[Observation]) -> Float[Tensor, "transition 3 channel *space"]:
+        every = [(each.values, first) for each in trajectories for first in range(len(each.values) - 1)]
+        count = min(len(every), int(np.clip(FITTED_POINTS // self.points, FEWEST_TRANSITIONS, MOST_TRANSITIONS)))
+        return torch.stack([_piece(*every[at], 1) for at in np.linspace(0, len(every), count, False).astype(int)])
+
+    def codes_of(self, systems: list[list[Observation]]) -> Codes:
+        """For each list of trajectories. The lists must be alike in their numbers of frames."""
+        if all(len(each.values) < 2 for each in systems[0]):
+            return self.training_codes().mean(0).expand(len(systems), -1)
+        return self._fitted(self._normalised(torch.stack([self._transitions(each) for each in systems])))
+
     def code_of(self, trajectories: list[Observation]) -> Codes:
         """Fitted to transitions at even intervals. Without any, it is the mean of the training systems."""
-        every = [(each.values, first) for each in trajectories for first in range(len(each.values) - 1)]
-        if not every:
-            return self.training_codes().mean(0, keepdim=True)
-        count = min(len(every), int(np.clip(FITTED_POINTS // self.points, FEWEST_TRANSITIONS, MOST_TRANSITIONS)))
-        chosen = [_piece(*every[at], 1) for at in np.linspace(0, len(every), count, endpoint=False).astype(int)]
-        return self._fitted(self._normalised(torch.stack(chosen))[None])
+        return self.codes_of([trajectories])
+
+    def _restored(self, frames: Fields) -> Fields:
+        channel = self.grid.axes[0] - 1
+        return self.scaling.restored(self.grid.closed(frames).movedim(channel, -1)).movedim(-1, channel)
+
+    def next_frames(self, previous: Fields, frames: Fields, codes: Codes) -> Fields:
+        """One step of each row. `previous` is NaN where it is not known, and the result where `frames` is."""
+        moved = self._restored(self.operator(self._normalised(previous), self._normalised(frames), codes, 1)[:, 0])
+        return moved.masked_fill(frames.to(moved.device).isnan(), torch.nan)
 
     def rollouts(self, history: Observation, codes: Codes, steps: int) -> Paths:
         """One for each code. If one leaves the range of the data, they are made again in shorter substeps."""
@@ -153,7 +168,7 @@ class OperatorHead(Head):
         frames = self.operator(previous, start, codes, steps)
         if (frames.abs() > self.operator.extent).any():
             frames = self.operator(previous, start, codes, steps, finer=2)
-        return self.scaling.restored(self.grid.closed(frames).flatten(3).mT).mT
+        return self._restored(frames).flatten(3)
 
     def spread_over_systems(self, history: Observation, steps: int) -> Float[Tensor, "step channel point"]:
         """How far the forecasts of some training systems lie from that of their mean code."""
