@@ -20,7 +20,7 @@ from pdeherd.models.head_model import HeadModel
 from pdeherd.models.heads.head import HeadConfig
 from pdeherd.models.heads.ipot import Ipot
 from pdeherd.nn.neural_field import ModulatedField
-from pdeherd.runtime.acceleration import default_device, keep_freed_memory, product_dtype, products_in
+from pdeherd.runtime.acceleration import autocast_to, default_device, keep_freed_memory, matmul_dtype
 
 DEVICE = default_device()
 FRAME = FrameFormat(("u",), (), False, axes=2)
@@ -46,12 +46,12 @@ def plain_loss(field: ModulatedField, cloud: Cloud) -> torch.Tensor:
 def meta_learning() -> None:
     """On the published network for Navier-Stokes, with a quarter of the points."""
     plain = ModulatedField(2, 1, 128, 128, 4, FieldShape()).to(DEVICE)
-    ours, dtype = copy.deepcopy(plain), product_dtype("auto", DEVICE)
+    ours, dtype = copy.deepcopy(plain), matmul_dtype("auto", DEVICE)
     cloud = Cloud.of(torch.randn(16, 1, 1024, device=DEVICE), torch.rand(1024, 2, device=DEVICE))
     ours.compile_steps()
 
     def step(is_ours: bool, dtype: torch.dtype) -> None:
-        with products_in(dtype, DEVICE):
+        with autocast_to(dtype, DEVICE):
             loss = cloud.misfit(ours(ours.encode(cloud), cloud.points)).mean() if is_ours else plain_loss(plain, cloud)
         loss.backward()
 

@@ -33,7 +33,7 @@ from pdeherd.models.head_model import HeadModel
 from pdeherd.models.heads.context_encoder import ContextEncoder
 from pdeherd.models.heads.head import HeadConfig
 from pdeherd.models.heads.unet import UNet
-from pdeherd.runtime.acceleration import default_device, keep_freed_memory, product_dtype
+from pdeherd.runtime.acceleration import default_device, keep_freed_memory, matmul_dtype
 from pdeherd.runtime.files import write_text
 from pdeherd.runtime.world import World
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
@@ -144,7 +144,7 @@ def zebra(dims: str, **overrides: str) -> Settings:
 def train(dims: str) -> list[dict[str, Any]]:
     rows = 4 if dims == "1d" else 2 if ON_GPU else 1
     ours, steps, length, backbone = our_training(zebra(dims, **{"train.batch": str(rows), "train.accumulation": "1"}))
-    ids, bf16 = torch.randint(256, (rows, length), device=DEVICE), product_dtype("auto", DEVICE) == torch.bfloat16
+    ids, bf16 = torch.randint(256, (rows, length), device=DEVICE), matmul_dtype("auto", DEVICE) == torch.bfloat16
     name = "bf16" if bf16 else "fp32"
     peers = {
         f"{name}{', compiled' * fast}": stock_training(config_of(backbone), ids, bf16, fast) for fast in (False, True)

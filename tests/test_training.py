@@ -19,7 +19,7 @@ from pdeherd.runtime.errors import Interrupted
 from pdeherd.runtime.launch import launched
 from pdeherd.runtime.world import World
 from pdeherd.training.checkpoints import Checkpoints
-from pdeherd.training.loop import Training, rate_at
+from pdeherd.training.loop import Training, learning_rate_at
 from pdeherd.training.optimizer import Optimizer
 from pdeherd.training.task import Task
 from pdeherd.training.tracking import Tracker
@@ -76,8 +76,8 @@ def test_updates_match_torch_optimizers(kind, tolerance):
 
 def test_schedules():
     linear, cosine = TrainSettings(rate=2, warmup=0.1), TrainSettings(rate=2, warmup=0, schedule="cosine")
-    assert [rate_at(step, 100, linear) for step in (0, 9, 50)] == pytest.approx([0.2, 1.82, 1])
-    assert [rate_at(step, 90, cosine) for step in (0, 30, 45)] == pytest.approx([2, 1.5, 1])
+    assert [learning_rate_at(step, 100, linear) for step in (0, 9, 50)] == pytest.approx([0.2, 1.82, 1])
+    assert [learning_rate_at(step, 90, cosine) for step in (0, 30, 45)] == pytest.approx([2, 1.5, 1])
 
 
 def test_accumulation_changes_nothing(tmp_path):

@@ -6,7 +6,7 @@ from pdeherd.config.compose import compose, import_named_plugins
 from pdeherd.config.recipes import data_names, options
 from pdeherd.config.settings import applicable
 from pdeherd.config.yaml_files import as_yaml, read_yaml
-from pdeherd.runtime.choices import Engine
+from pdeherd.runtime.choices import EngineName
 
 
 def recipes(overrides: dict[str, str]) -> None:
@@ -24,7 +24,7 @@ def recipes(overrides: dict[str, str]) -> None:
     groups = {
         "data": data_names(),
         "size": options("size"),
-        "engine": get_args(Engine),
+        "engine": get_args(EngineName),
         "benchmark": options("benchmark"),
     }
     for group, names in groups.items():

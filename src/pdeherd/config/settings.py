@@ -21,7 +21,7 @@ from pdeherd.config.parts import HeadSettings, TokenizerSettings
 from pdeherd.config.registry import EQUATIONS
 from pdeherd.config.section import Section
 from pdeherd.config.training import TrainSettings
-from pdeherd.runtime.choices import Engine
+from pdeherd.runtime.choices import EngineName
 from pdeherd.runtime.errors import PdeherdError
 
 Symmetry = Literal["shift", "negate", "flip", "flip_negated", "transpose", "transpose_negated"]
@@ -174,7 +174,7 @@ class Settings(Section):
     recipe: str
     size: str
     description: str = ""
-    engine: Engine | None = None
+    engine: EngineName | None = None
     output: str | None = None
     seed: NonNegativeInt = 0
     backbone: str | None = None

@@ -21,7 +21,7 @@ from pdeherd.models.inputs import as_numbers
 from pdeherd.models.model import Model
 from pdeherd.models.point_model import tokenizer_pictures
 from pdeherd.models.problem import Problem, Prompt, observed
-from pdeherd.runtime.acceleration import product_dtype
+from pdeherd.runtime.acceleration import matmul_dtype
 from pdeherd.runtime.choices import Precision
 from pdeherd.runtime.errors import PdeherdError
 
@@ -39,7 +39,7 @@ class HeadModel(Model):
         )
         self.fewest_example_frames = attachment.frames if attachment else 2
         self.device = next(head.parameters()).device
-        self.dtype = product_dtype(precision, self.device)
+        self.dtype = matmul_dtype(precision, self.device)
 
     def describe(self, folder: Path) -> dict[str, Any]:
         config, attachment = self.head.config, self.attachment

@@ -40,8 +40,8 @@ def checked_device(device: str | torch.device | None) -> torch.device:
     return chosen
 
 
-def product_dtype(precision: Precision, device: torch.device) -> torch.dtype:
-    """The type of matrix products. `auto` is bf16 wherever the hardware has it; weights always stay fp32."""
+def matmul_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+    """The type of matrix multiplications. `auto` is bf16 wherever the hardware has it; weights always stay fp32."""
     if precision == "auto":
         on_gpu = device.type == "cuda"
         native = torch.cuda.is_bf16_supported(False) if on_gpu else torch.cpu._is_avx512_bf16_supported()
@@ -49,7 +49,7 @@ def product_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if precision == "bf16" else torch.float32
 
 
-def products_in(dtype: torch.dtype, device: torch.device) -> torch.autocast:
+def autocast_to(dtype: torch.dtype, device: torch.device) -> torch.autocast:
     # Autocast's weight cache cannot be part of a CUDA graph.
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16, cache_enabled=False)
 

@@ -2,5 +2,5 @@
 
 from typing import Literal
 
-Engine = Literal["single", "ddp", "zero1", "zero2", "zero3"]
+EngineName = Literal["single", "ddp", "zero1", "zero2", "zero3"]
 Precision = Literal["auto", "bf16", "fp32"]

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from pdeherd.runtime.choices import Engine
+from pdeherd.runtime.choices import EngineName
 from pdeherd.runtime.errors import Interrupted, PdeherdError
 from pdeherd.runtime.memory import out_of_memory_as_error
 from pdeherd.runtime.world import World
@@ -23,7 +23,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 @contextmanager
-def launched(engine: Engine | None = None, whole_weights: bool = False) -> Iterator[World]:
+def launched(engine: EngineName | None = None, whole_weights: bool = False) -> Iterator[World]:
     """Connect the ranks that accelerate, torchrun or srun started, and turn signals into an orderly stop.
 
     With `whole_weights`, nothing in this launch can have its weights divided, so zero3 becomes zero2.
@@ -80,14 +80,14 @@ def _adopt_slurm_ranks() -> None:
             )
 
 
-def _choose_engine(asked: Engine | None, size: int) -> Engine:
+def _choose_engine(asked: EngineName | None, size: int) -> EngineName:
     launcher: Any = None
     if os.environ.get("ACCELERATE_USE_DEEPSPEED", "").lower() == "true":
         stage = os.environ.get("ACCELERATE_DEEPSPEED_ZERO_STAGE", "")
         launcher = f"zero{stage}" if stage in ("1", "2", "3") else "zero1"
     elif os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true" and size > 1:
         launcher = "ddp"
-    engine: Engine = asked or launcher or ("single" if size == 1 else "zero1")
+    engine: EngineName = asked or launcher or ("single" if size == 1 else "zero1")
     if engine == "single" and size > 1:
         raise PdeherdError(f"engine=single would run {size} unconnected copies. Use engine=ddp or engine=zero1.")
     return engine

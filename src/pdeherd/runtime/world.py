@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from pdeherd.runtime.acceleration import default_device
-from pdeherd.runtime.choices import Engine
+from pdeherd.runtime.choices import EngineName
 from pdeherd.runtime.console import progress
 from pdeherd.runtime.errors import Interrupted, PdeherdError
 
@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 @dataclass
 class World:
-    engine: Engine = "single"
+    engine: EngineName = "single"
     rank: int = 0
     size: int = 1
     device: torch.device = field(default_factory=default_device)

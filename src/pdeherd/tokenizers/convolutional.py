@@ -18,7 +18,7 @@ from pdeherd.nn.convolution import Coder
 from pdeherd.nn.losses import relative_l2
 from pdeherd.nn.masks import filled
 from pdeherd.nn.scaling import channel_statistics
-from pdeherd.runtime.acceleration import product_dtype, products_in
+from pdeherd.runtime.acceleration import autocast_to, matmul_dtype
 from pdeherd.tokenizers.base import Frames, FrameTokens, GridTokenizer, Tokens
 from pdeherd.tokenizers.fitting import Fitting
 from pdeherd.tokenizers.quantizer import ResidualQuantizer
@@ -147,8 +147,8 @@ class ConvolutionalTokenizer(GridTokenizer):
         return tokens if (book := self.code_vectors()) is None else book[tokens].sum(-2)
 
     def loss(self, frames: Float[Tensor, "frame channel *space"], settings: Any) -> Metrics:
-        (patches, known), dtype = self._patches(frames), product_dtype(settings.train.precision, frames.device)
-        with products_in(dtype, frames.device):
+        (patches, known), dtype = self._patches(frames), matmul_dtype(settings.train.precision, frames.device)
+        with autocast_to(dtype, frames.device):
             latents = self._latents(patches, known)
         if self.quantizer:
             ids, has_values = self._ids(latents), known.any(-1)
@@ -161,7 +161,7 @@ class ConvolutionalTokenizer(GridTokenizer):
             parts, share = (latents[..., : self.shape.code_size], patches), known.mean(-1, keepdim=True)
             size, wanted = (((cells.square() * share).flatten(1).mean(1) + 1e-8).sqrt() for cells in parts)
             penalty = F.mse_loss(size, wanted)  # keeps the scale of the latents
-        with products_in(dtype, frames.device):
+        with autocast_to(dtype, frames.device):
             restored = self.decoder(latents)
         error = relative_l2(restored * known, patches * known, floor=0.05 * math.sqrt(patches[0].numel())).mean()
         return {"loss": error + penalty, "reconstruction": error}

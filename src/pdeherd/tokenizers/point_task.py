@@ -8,7 +8,7 @@ from torch import nn
 
 from pdeherd.data.clouds import Cloud, Samples, draw_points, stacked
 from pdeherd.data.dataset import Dataset
-from pdeherd.runtime.acceleration import product_dtype, products_in
+from pdeherd.runtime.acceleration import autocast_to, matmul_dtype
 from pdeherd.tokenizers.fitting import Fitting
 from pdeherd.training.task import Batch, Metrics, Split, Task
 
@@ -56,5 +56,5 @@ class PointTokenizerTask(Task):
             values = torch.where(batch["is_inputs_alone"][:, None, None], scaling.blanked(values), values)
             return Cloud(scaling.points(batch[f"{prefix}points"]), values, batch[f"{prefix}weights"])
 
-        with products_in(product_dtype(self.settings.train.precision, device), device):
+        with autocast_to(matmul_dtype(self.settings.train.precision, device), device):
             return self.tokenizer.loss(cloud(""), cloud("asked_"), batch["noise"], self.settings)

@@ -15,8 +15,8 @@ FILES = ("weights.safetensors", "moments.safetensors")
 
 
 @dataclass
-class Position:
-    """How far a run has come. Its rate, batches and random numbers all follow from this and the seed."""
+class TrainState:
+    """How far a run has come. Its learning rate, batches and random numbers all follow from this and the seed."""
 
     step: int
     total: int
@@ -58,15 +58,15 @@ class Checkpoints:
         return None
 
     @staticmethod
-    def read(path: Path) -> tuple[Position, dict[str, Tensor], dict[str, Tensor]]:
-        position = Position(**read_versioned(path / "checkpoint.json", "checkpoint")["position"])
-        return position, read_tensors(path / FILES[0]), read_tensors(path / FILES[1])
+    def read(path: Path) -> tuple[TrainState, dict[str, Tensor], dict[str, Tensor]]:
+        state = TrainState(**read_versioned(path / "checkpoint.json", "checkpoint")["position"])
+        return state, read_tensors(path / FILES[0]), read_tensors(path / FILES[1])
 
-    def save(self, position: Position, weights: dict[str, Tensor], moments: dict[str, Tensor]) -> None:
+    def save(self, state: TrainState, weights: dict[str, Tensor], moments: dict[str, Tensor]) -> None:
         """Write in the background, while training goes on."""
         self.wait()
-        description = {"inputs": self.inputs, "position": asdict(position)}
-        path = self.folder / f"step-{position.step:09}"
+        description = {"inputs": self.inputs, "position": asdict(state)}
+        path = self.folder / f"step-{state.step:09}"
 
         def write() -> None:
             with atomic(path) as scratch:

@@ -15,7 +15,7 @@ from pdeherd.runtime.errors import Interrupted, PdeherdError
 from pdeherd.runtime.memory import out_of_memory_as_error
 from pdeherd.runtime.world import World
 from pdeherd.training.batch_size import LESS_MEMORY, check_step_fits
-from pdeherd.training.checkpoints import Checkpoints, Position
+from pdeherd.training.checkpoints import Checkpoints, TrainState
 from pdeherd.training.engine import Engine, average
 from pdeherd.training.task import Metrics, Task
 from pdeherd.training.tracking import Record, Tracker
@@ -24,7 +24,7 @@ VALIDATION_STEPS = 8
 Weights = dict[str, Tensor]
 
 
-def rate_at(step: int, total: int, settings: TrainSettings) -> float:
+def learning_rate_at(step: int, total: int, settings: TrainSettings) -> float:
     done = step / total
     decay = 1 - done if settings.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
     return settings.rate * decay * min(1.0, (step + 1) / max(1.0, settings.warmup * total))
@@ -54,16 +54,16 @@ class Training:
 
     def run(self) -> Weights:
         """Train from the newest whole checkpoint to the end, and return the final weights."""
-        self.position, moments = Position(0, self.settings.steps), dict[str, Tensor]()
+        self.state, moments = TrainState(0, self.settings.steps), dict[str, Tensor]()
         if path := self.world.on_first_rank(self.checkpoints.newest_whole):
-            self.position, weights, moments = self.checkpoints.read(path)
-            if self.position.step >= self.position.total:
+            self.state, weights, moments = self.checkpoints.read(path)
+            if self.state.step >= self.state.total:
                 return weights
             self.task.load_state_dict(weights)
-            say(f"{self.label}: resuming at step {self.position.step}")
+            say(f"{self.label}: resuming at step {self.state.step}")
         check_step_fits(self.task, self.settings, self.world, self.label)
         self.engine = start_engine(self.task, self.settings, self.world, moments)
-        self.world.on_first_rank(lambda: self.tracker.start(self.position.step))
+        self.world.on_first_rank(lambda: self.tracker.start(self.state.step))
         try:
             with out_of_memory_as_error(self.label, LESS_MEMORY), progress(self.label) as show:
                 self._train(show)
@@ -74,34 +74,34 @@ class Training:
             self.engine.close()
 
     def _train(self, show: Callable[..., None]) -> None:
-        position, settings = self.position, self.settings
+        state, settings = self.state, self.settings
         self._clock, self._held_up, self._pace = time.perf_counter(), 0.0, 0.0
         recent: list[Metrics] = []
         logs_since_start = 0
-        show(position.step, position.total, "compiling" if settings.compile else "")
-        while position.step < position.total:
+        show(state.step, state.total, "compiling" if settings.compile else "")
+        while state.step < state.total:
             self._seed_step()
-            self.task.done = position.step / position.total
-            rate = rate_at(position.step, position.total, settings)
-            recent.append(self.engine.step(position.step, rate))
-            position.step += 1
+            self.task.done = state.step / state.total
+            learning_rate = learning_rate_at(state.step, state.total, settings)
+            recent.append(self.engine.step(state.step, learning_rate))
+            state.step += 1
             stopping = self.world.must_stop()
-            saving = stopping or position.step % settings.checkpoint_every == 0 or position.step == position.total
-            if saving or position.step % settings.log_every == 0 or position.step == 1:
-                record = self._review(recent, rate, is_warm=logs_since_start > 1)
-                show(position.step, position.total, f"loss {record['loss']:.4f}")
+            saving = stopping or state.step % settings.checkpoint_every == 0 or state.step == state.total
+            if saving or state.step % settings.log_every == 0 or state.step == 1:
+                record = self._review(recent, learning_rate, is_warm=logs_since_start > 1)
+                show(state.step, state.total, f"loss {record['loss']:.4f}")
                 recent, logs_since_start = [], logs_since_start + 1
             if saving:
                 self._save()
-            if stopping or position.step == position.total:
+            if stopping or state.step == state.total:
                 self.world.on_first_rank(self.checkpoints.wait)
             if stopping:
-                raise Interrupted(f"{self.label}: stopped by a signal, and saved at step {position.step}.")
-            self.after_step(position.step, self.engine)
+                raise Interrupted(f"{self.label}: stopped by a signal, and saved at step {state.step}.")
+            self.after_step(state.step, self.engine)
 
     def _seed_step(self) -> None:
         """What a model draws for itself, such as revived codes, is the same on every rank and after a resume."""
-        torch.default_generator.manual_seed(seed := (self.seed << 20) + self.position.step)
+        torch.default_generator.manual_seed(seed := (self.seed << 20) + self.state.step)
         if self.world.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
@@ -109,32 +109,30 @@ class Training:
         each = self.world.gather({name: value.item() for name, value in metrics.items()})
         return {name: sum(values[name] for values in each) / len(each) for name in metrics}
 
-    def _review(self, recent: list[Metrics], rate: float, is_warm: bool) -> Record:
+    def _review(self, recent: list[Metrics], learning_rate: float, is_warm: bool) -> Record:
         """Check the steps since the last review, log them, and validate if it is time."""
-        position, settings = self.position, self.settings
-        record: Record = {"step": position.step, **self._over_ranks(average(recent)), "rate": rate}
+        state, settings = self.state, self.settings
+        record: Record = {"step": state.step, **self._over_ranks(average(recent)), "rate": learning_rate}
         self._check_divergence(record["loss"])
-        before, after = (
-            step * settings.validations // position.total for step in (position.step - len(recent), position.step)
-        )
+        before, after = (step * settings.validations // state.total for step in (state.step - len(recent), state.step))
         if after > before:
             validation = self._over_ranks(self.engine.evaluate("validation", VALIDATION_STEPS))
             record |= {f"validation_{name}": value for name, value in validation.items()}
         now = time.perf_counter()
         elapsed, self._clock = self.world.gather(now - self._clock)[0], now
-        position.seconds += elapsed
-        if settings.seconds and is_warm and position.step < position.total:
+        state.seconds += elapsed
+        if settings.seconds and is_warm and state.step < state.total:
             self._fit_to_budget(settings.seconds, elapsed / len(recent))
-        record |= {"seconds": round(position.seconds, 3), "checkpoint_seconds": round(self._held_up, 4)}
+        record |= {"seconds": round(state.seconds, 3), "checkpoint_seconds": round(self._held_up, 4)}
         record |= {"engine": type(self.engine.module).__name__, "world_size": self.world.size}
         self.world.on_first_rank(lambda: self._log(record))
         return record
 
     def _check_divergence(self, loss: float) -> None:
         """A high loss may come from hard batches, so it counts only if the first batch has become as bad."""
-        if self.position.first_loss is None:
-            self.position.first_loss = loss
-        first = self.position.first_loss
+        if self.state.first_loss is None:
+            self.state.first_loss = loss
+        first = self.state.first_loss
         limit = first + 3 * abs(first) + 3
         if math.isfinite(loss) and loss > limit:
             done, self.task.done = self.task.done, 0.0
@@ -149,14 +147,14 @@ class Training:
 
     def _fit_to_budget(self, budget: float, seconds_per_step: float) -> None:
         self._pace = 0.9 * (self._pace or seconds_per_step) + 0.1 * seconds_per_step
-        self.position.total = self.position.step + max(1, int((budget - self.position.seconds) / self._pace))
+        self.state.total = self.state.step + max(1, int((budget - self.state.seconds) / self._pace))
 
     def _save(self) -> None:
         began = time.perf_counter()
         weights, moments = self.engine.weights(), self.engine.optimizer.moments()
         if not all(tensor.sum().isfinite() for tensor in weights.values()):
             raise self._diverged("some weights are NaN or infinite")
-        self.world.on_first_rank(lambda: self.checkpoints.save(self.position, weights, moments))
+        self.world.on_first_rank(lambda: self.checkpoints.save(self.state, weights, moments))
         self._held_up += time.perf_counter() - began
 
     def _diverged(self, cause: str) -> PdeherdError:
@@ -164,6 +162,6 @@ class Training:
         good: list[Path] = self.checkpoints.saved()
         kept = f"The last good checkpoint is {good[-1]}." if good else "No checkpoint was written."
         return PdeherdError(
-            f"{self.label} diverged by step {self.position.step}: {cause}. {kept} "
-            f"Start a new run with a rate below {self.settings.rate:g}."
+            f"{self.label} diverged by step {self.state.step}: {cause}. {kept} "
+            f"Start a new run with a learning rate below {self.settings.rate:g}."
         )

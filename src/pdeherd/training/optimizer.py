@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from pdeherd.config.settings import TrainSettings
-from pdeherd.runtime.acceleration import product_dtype
+from pdeherd.runtime.acceleration import matmul_dtype
 from pdeherd.training.task import Task
 
 MOMENTUM = 0.95
@@ -104,7 +104,7 @@ class Optimizer(torch.optim.Optimizer):
         listed = [{"params": list(group.weights.values()), "index": at} for at, group in enumerate(self.groups)]
         super().__init__(listed, {"lr": settings.rate})
         self.rate, self.count = torch.zeros((), device=device), torch.zeros((), device=device)
-        self.dtype = product_dtype(settings.precision, device)
+        self.dtype = matmul_dtype(settings.precision, device)
 
     def start(self, saved: dict[str, Tensor]) -> None:
         """Set the moments, from a checkpoint or to zero. Call it once the groups have their partitions."""

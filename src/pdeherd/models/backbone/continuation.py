@@ -12,7 +12,7 @@ from pdeherd.models.backbone.layout import row_length
 from pdeherd.models.backbone.llama import Backbone, Trajectories
 from pdeherd.models.backbone.session import Frames, PromptShape
 from pdeherd.models.backbone.session_pool import SessionPool
-from pdeherd.runtime.acceleration import product_dtype
+from pdeherd.runtime.acceleration import matmul_dtype
 from pdeherd.runtime.choices import Precision
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.tokenizers.base import FrameTokens
@@ -31,7 +31,7 @@ class Continuation:
     ) -> None:
         """`compile` repays its start-up only over many forecasts of one shape, so it is off by default."""
         self.backbone, self.window, self.most_examples = backbone.eval(), window, most_examples
-        decoder = Decoder(backbone, product_dtype(precision, backbone.device))
+        decoder = Decoder(backbone, matmul_dtype(precision, backbone.device))
         self.sessions = SessionPool(backbone, decoder, bool(compile))
 
     def require_room(self, examples: int) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from pdeherd.models.backbone.attention import Heads
 from pdeherd.models.backbone.llama import Backbone, Hidden
 from pdeherd.models.backbone.positions import Positions, tagged
-from pdeherd.runtime.acceleration import product_dtype
+from pdeherd.runtime.acceleration import matmul_dtype
 
 Cache = Float[Tensor, "2 row head position size"]
 
@@ -23,7 +23,7 @@ class Linear:
         self.matrix = matrix
         # oneDNN would otherwise rearrange the matrix at every call, which for a few tokens is half the work.
         on_x86 = matrix.is_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        is_native = matrix.dtype in (torch.float32, product_dtype("auto", matrix.device))
+        is_native = matrix.dtype in (torch.float32, matmul_dtype("auto", matrix.device))
         self.packed = torch.ops.mkldnn._reorder_linear_weight(matrix, 16) if on_x86 and is_native else None
 
     def __call__(self, inputs: Hidden) -> Hidden:

@@ -18,7 +18,7 @@ from pdeherd.models.backbone.context import Context
 from pdeherd.models.backbone.layout import MARKERS, Layout, Sequences, lay_out
 from pdeherd.models.backbone.positions import Positions, axis_positions, stock_positions
 from pdeherd.models.backbone.prompt_scale import PromptScale
-from pdeherd.runtime.acceleration import compiled, products_in
+from pdeherd.runtime.acceleration import autocast_to, compiled
 from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.training.task import Metrics
 
@@ -161,7 +161,7 @@ class Backbone(nn.Module, ABC):
         run = self.run_layer if self.training else _run_layer
         if self.recomputes_activations and self.training:
             run = partial(checkpoint, run, use_reentrant=False, preserve_rng_state=False)
-        with products_in(row.dtype, hidden.device):
+        with autocast_to(row.dtype, hidden.device):
             for layer in self.layers:
                 hidden = run(layer, hidden, row.positions, row.attention)
         return hidden

@@ -14,7 +14,7 @@ from pdeherd.models.backbone.continuous import CHANGE_SCALE, ContinuousBackbone,
 from pdeherd.models.backbone.llama import PackedRow, Trajectories, Unit, Units, row_mean
 from pdeherd.nn.convolution import neighbours
 from pdeherd.nn.losses import root_mean_square
-from pdeherd.runtime.acceleration import products_in
+from pdeherd.runtime.acceleration import autocast_to
 from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.training.task import Metrics
 
@@ -139,7 +139,7 @@ class NextFrame(ContinuousBackbone):
         hidden, context = hidden.view(*tokens.shape[:-1], -1)[:, :, :-1], context.at(slice(-1))
         fields, known = self.tokens.fields, self.tokens.known(tokens)
         miss = fields(tokens[:, :, 1:] - self._central(hidden, tokens[:, :, :-1], context))
-        with products_in(row.dtype, hidden.device):
+        with autocast_to(row.dtype, hidden.device):
             patterns = fields(self._patterns(hidden, context))
         size, by_cell = self._size(tokens), _cell_weights(known[:, :, 1:].minimum(known[:, :, :-1]))
         weights, gain = present[..., None] * _step_weights(row, *miss.shape[1:3]), by_cell.sqrt()

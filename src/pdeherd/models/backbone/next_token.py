@@ -11,7 +11,7 @@ from pdeherd.config.settings import ModelSettings
 from pdeherd.models.backbone.context import Context
 from pdeherd.models.backbone.layout import BOS, MARKERS, PAD
 from pdeherd.models.backbone.llama import Backbone, PackedRow, Trajectories, Unit, Units, row_mean
-from pdeherd.runtime.acceleration import products_in
+from pdeherd.runtime.acceleration import autocast_to
 from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.training.task import Metrics
 
@@ -92,7 +92,7 @@ class NextToken(Backbone):
     def _surprise(
         self, hidden: Float[Tensor, "row position width"], targets: Int[Tensor, "row position"], dtype: torch.dtype
     ) -> Float[Tensor, "row position"]:
-        with products_in(dtype, hidden.device):
+        with autocast_to(dtype, hidden.device):
             logits = self._logits(hidden)
         return F.cross_entropy(logits.float().flatten(0, 1), targets.flatten(), reduction="none").view_as(targets)
 

@@ -12,7 +12,7 @@ from pdeherd.data.interleaving import Interleaving
 from pdeherd.data.symmetry import Symmetries, View
 from pdeherd.models.backbone.layout import Sequences, row_length
 from pdeherd.models.backbone.llama import Backbone, PackedRow, Trajectories
-from pdeherd.runtime.acceleration import product_dtype
+from pdeherd.runtime.acceleration import matmul_dtype
 from pdeherd.tokenizers.base import FrameTokens, Tokenizer
 from pdeherd.tokenizers.modal import from_standard, standard_grid, to_standard
 from pdeherd.tokenizers.sequences import Pack, SequenceSampler
@@ -56,7 +56,7 @@ class PretrainTask(Task):
         # Packs of equally many trajectories differ by a few markers. Padded alike, they share one compilation.
         alike = [other for other in sampler.packs if sum(other) == sum(pack)]
         length = max(row_length(sequences_of(other, sampler.window), kind.per_frame) for other in alike)
-        dtype = product_dtype(self.settings.precision, self.backbone.device)
+        dtype = matmul_dtype(self.settings.precision, self.backbone.device)
         return self.backbone.row(sequences_of(pack, sampler.window), length, rows, dtype, self.settings.compile, kind)
 
     def batch(self, split: Split, step: int, rows: range) -> Batch:

@@ -16,7 +16,7 @@ from pdeherd.data.observation import Observation
 from pdeherd.data.symmetry import Symmetries
 from pdeherd.models.heads.context_encoder import ContextEncoder, example_tokens
 from pdeherd.models.heads.head import BatchRow, CachedSplit, Episode, Head
-from pdeherd.runtime.acceleration import product_dtype, products_in
+from pdeherd.runtime.acceleration import autocast_to, matmul_dtype
 from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.training.task import Batch, Metrics, Split, Task
@@ -36,7 +36,7 @@ class HeadTask(Task):
     ) -> None:
         super().__init__()
         self.head, self.attachment, self.settings = head, attachment, settings
-        self.dtype = product_dtype(settings.train.precision, device)
+        self.dtype = matmul_dtype(settings.train.precision, device)
         # Batches are tokenized by copies, which neither training nor an engine's partitioning touches.
         tokenize = copy.deepcopy(head).to(device).eval().tokenize
         self.readers = [copy.deepcopy(attachment.tokenizer).to(device).eval()] if attachment else []
@@ -120,5 +120,5 @@ class HeadTask(Task):
         condition = torch.ones(len(some), 1, device=some.device)
         if self.attachment:
             condition = self.attachment(batch["examples"], self.kind, self.dtype)
-        with products_in(self.dtype, some.device):
+        with autocast_to(self.dtype, some.device):
             return self.head.loss(batch, condition)
