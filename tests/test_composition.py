@@ -17,9 +17,8 @@ from hypothesis import strategies as st
 from pdeherd import PdeherdError
 from pdeherd.config import recipes
 from pdeherd.config.compose import compose
-from pdeherd.config.migration import stored_settings
 from pdeherd.config.overrides import flatten, parse
-from pdeherd.config.settings import learnt_by_run, shareable
+from pdeherd.config.settings import learnt_by_run, shareable, stored_settings
 from pdeherd.config.sweeps import sweep
 from pdeherd.config.yaml_files import as_yaml, read_yaml
 from pdeherd.pipeline.run_folder import as_stored, check_free_or_same

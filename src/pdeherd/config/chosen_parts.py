@@ -56,7 +56,7 @@ def built_in_part_keys() -> set[str]:
 
 
 def without_keys_of_other_parts(values: Mapping[str, Any]) -> Values:
-    """Size groups, and what earlier releases stored, also hold keys of tokenizers and heads that were not chosen."""
+    """The size groups also hold keys of tokenizers and heads that were not chosen."""
     keys, head = part_keys(values), _part(values, "head").get("kind")
     others = built_in_part_keys() - keys.keys()
     others |= {key.rpartition(".")[0] for key in others} - {key.rpartition(".")[0] for key in keys}

@@ -7,7 +7,6 @@ from typing import Any
 from pdeherd.config.chosen_parts import part_keys, without_keys_of_other_parts
 from pdeherd.config.hardware import default_size, with_batch_for_ranks
 from pdeherd.config.hints import unknown_key
-from pdeherd.config.migration import is_complete, is_old, migrated, stored_settings
 from pdeherd.config.overrides import (
     Values,
     assigned,
@@ -22,20 +21,16 @@ from pdeherd.config.overrides import (
 )
 from pdeherd.config.recipes import benchmark_values, data_names, options, recipe_values
 from pdeherd.config.registry import EQUATIONS, import_plugins
-from pdeherd.config.settings import (
-    BORROWED,
-    MixedData,
-    ModelSettings,
-    Settings,
-    applicable,
-)
+from pdeherd.config.settings import BORROWED, CONFIG_VERSION, MixedData, Settings, applicable, stored_settings
 from pdeherd.config.yaml_files import is_yaml, read_yaml
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.model_folder import backbone_folder, describe
+from pdeherd.runtime.released import is_old_settings, upgraded_settings
 
 DEFAULT_RECIPE = "herd_1d"
 EPOCHS_OF_FILES = 1000
 GROUPS = ("recipe", "size", "data", "benchmark")
+SECTIONS = {"recipe", "size", "data", "tokenizer", "train", "evaluation"}  # that every run's config has
 KINDS = ("head.kind", "tokenizer.kind")
 TYPES = keys_of(Settings) | dict.fromkeys(GROUPS, str)
 
@@ -49,10 +44,11 @@ def compose(overrides: Mapping[str, Any], ranks: int | None = None) -> Settings:
     given = {key: value for key, value in typed(overrides, TYPES).items() if value is not None or key not in GROUPS}
     file = _read_file(Path(given.pop("recipe"))) if is_yaml(str(given.get("recipe"))) else {}
     import_named_plugins(file | given)
-    from_file = _file_settings(migrated(file) if is_old(file) else file, given)
+    from_file = _file_settings(file, given)
+    is_complete = "config_version" in file
     wanted = from_file | given
-    base = _beside_complete(file, given) if is_complete(file) else _from_recipe(wanted)
-    if is_complete(file) or is_old(file):  # pdeherd wrote it, so it is no request of the user's
+    base = _beside_complete(file, given) if is_complete else _from_recipe(wanted)
+    if is_complete:  # pdeherd wrote it, so it is no request of the user's
         base, from_file = assigned(base, without(from_file, GROUPS)), {}
     # The chosen parts tell which keys exist, and which of those are text.
     base = without_keys_of_other_parts(assigned(base, {key: wanted[key] for key in KINDS if key in wanted}))
@@ -60,7 +56,7 @@ def compose(overrides: Mapping[str, Any], ranks: int | None = None) -> Settings:
     own |= typed({key: overrides[key] for key in own.keys() & overrides.keys()}, TYPES | part_keys(base))
     settings = _checked(assigned(base, own), own, base)
     refuse_unused(settings, own, base)
-    is_from_recipe = not (is_complete(file) or is_old(file) or wanted.get("benchmark"))
+    is_from_recipe = not (is_complete or wanted.get("benchmark"))
     settings = check(Settings, applicable(_with_epochs(settings, own, is_from_recipe)))
     return settings if "train.batch" in wanted else with_batch_for_ranks(settings, ranks)
 
@@ -97,9 +93,18 @@ def _read_file(path: Path) -> Values:
     keys = [key for name, value in file.items() for key in flatten({name: value})]
     if repeated := [key for key in keys if keys.count(key) > 1]:
         raise PdeherdError(f"'{repeated[0]}' is set twice in {path}. Keep one.")
-    if "config_version" in file and not is_complete(file):
+    if is_old_settings(file):
+        return _from_old_file(file)
+    if "config_version" in file and not file.keys() >= SECTIONS:
         raise PdeherdError(f"{path} has a config_version, but not all of a run's settings. Remove that line.")
     return file
+
+
+def _from_old_file(file: Values) -> Values:
+    """Releases up to 0.3 also wrote the keys that have no effect. Only a run's config names an output."""
+    unused = [key for key in stored_settings({"recipe": "", "size": ""} | file).unused() if not is_under(key, BORROWED)]
+    is_complete = file.get("output") and file.keys() >= SECTIONS
+    return without(upgraded_settings(file), unused) | ({"config_version": CONFIG_VERSION} if is_complete else {})
 
 
 def _file_settings(file: Values, given: Values) -> Values:
@@ -126,8 +131,7 @@ def _beside_complete(file: Values, given: Values) -> Values:
                 f"{group}={given[group]} does not apply: the file holds every setting of a run. Change single keys, "
                 f"or start from recipe={file['recipe']}."
             )
-    edited = [] if is_old(file) else flatten(without(file, BORROWED))
-    refuse_unused(stored_settings(file), edited, {})
+    refuse_unused(stored_settings(file), flatten(without(file, BORROWED)), {})
     base = {key: file[key] for key in ("recipe", "size")}
     if any(is_under(key, ["data"]) for key in _file_settings(file, given)):
         return base
@@ -159,21 +163,18 @@ def _with_class_defaults(values: Values) -> Values:
 def _inheriting(values: Values, wanted: Values) -> Values:
     """A pretrained model fixes the architecture that goes on from it, and lends its data to a head that has none."""
     backbone = str(wanted["backbone"])
-    made_with = migrated(describe(backbone_folder(backbone))["recipe"])
-    if flatten(made_with).get("head.kind"):
+    made_with = stored_settings(describe(backbone_folder(backbone))["recipe"])
+    if made_with.head.kind:
         raise PdeherdError(f"backbone={backbone} is a head. Name a pretrained backbone.")
     if not (flatten(values) | wanted).get("head.kind"):
-        inherited = {
-            "model": check(ModelSettings, made_with["model"]).model_dump(),
-            "tokenizer": made_with["tokenizer"],
-        }
+        inherited = made_with.model_dump(include={"model", "tokenizer"})
         _refuse_contradictions(flatten(inherited), flatten(values), wanted)
         return merged(values, inherited)
     if _data_group(wanted):
         return values
-    if not made_with["data"]["equation"]:
+    if not made_with.data.equation:
         raise PdeherdError(f"Name the data for the head, with data= or data.path=: {backbone} does not say.")
-    return values | {"data": made_with["data"]}
+    return values | {"data": made_with.data.model_dump()}
 
 
 def _refuse_contradictions(inherited: Values, of_recipe: Values, wanted: Values) -> None:

@@ -16,19 +16,20 @@ from pydantic import model_validator as validator
 
 from pdeherd.config.applicability import GENERATION, unused_keys
 from pdeherd.config.chosen_parts import checked_parts
-from pdeherd.config.overrides import Values, is_under, without
+from pdeherd.config.overrides import Values, check, is_under, without
 from pdeherd.config.parts import HeadSettings, TokenizerSettings
 from pdeherd.config.registry import EQUATIONS
 from pdeherd.config.section import Section
 from pdeherd.config.training import TrainSettings
 from pdeherd.runtime.choices import EngineName
-from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.errors import NewerFormat, PdeherdError
+from pdeherd.runtime.released import is_old_settings, upgraded_settings
 
 Symmetry = Literal["shift", "negate", "flip", "flip_negated", "transpose", "transpose_negated"]
 PATHS = {"path", "validation_path", "test_path"}
 Rows = Annotated[list[int], Field(min_length=2, max_length=2)]
 Pack = Annotated[list[PositiveInt], Field(min_length=1)]
-# Raise this, and extend migration.py, whenever a key goes or a default changes.
+# Raise this, and extend runtime/released.py, whenever a key goes or a default changes.
 CONFIG_VERSION = 1
 # These sections stay whole in a run's config, because another recipe or a backbone may give their keys a use.
 BORROWED = ("data", "finetune")
@@ -243,6 +244,15 @@ class Settings(Section):
     def with_data(self, data: DataSettings) -> "Settings":
         plain = DataSettings(**data.model_dump(include=set(DataSettings.model_fields)))
         return self.model_copy(update={"data": plain, "mixture": MixtureSettings()})
+
+
+def stored_settings(values: Values) -> Settings:
+    """From a run's config.yaml, or the `recipe` in a model. This imports no plugin."""
+    if (version := values.get("config_version", 0)) not in range(CONFIG_VERSION + 1):
+        raise NewerFormat(
+            f"config_version is {version}, and this release reads up to {CONFIG_VERSION}. Upgrade pdeherd."
+        )
+    return check(Settings, upgraded_settings(values) if is_old_settings(values) else values)
 
 
 def applicable(settings: Settings, keeping: Iterable[str] = BORROWED) -> Values:

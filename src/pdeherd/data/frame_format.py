@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pdeherd.data.dataset import Dataset, by_axis
-from pdeherd.data.labels import Axis, Labels
+from pdeherd.data.labels import Labels
 from pdeherd.data.units import Units
 from pdeherd.runtime.errors import PdeherdError
 
@@ -35,9 +35,6 @@ class FrameFormat:
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "FrameFormat":
         parts = dict[str, Any](content, fields=tuple(content["fields"]), grid=tuple(content["grid"]))
-        if "labels" not in content:
-            space = tuple(Axis(letter, letter) for letter in "xyz"[: len(parts["grid"]) or parts.get("axes", 0)])
-            return cls(**parts, labels=Labels(space), is_by_letter=True)
         units = Units(*(tuple(content["units"][part]) for part in ("offset", "scale")))
         return cls(**dict[str, Any](parts, labels=Labels.from_json(content["labels"]), units=units))
 

@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 
-from pdeherd.config.migration import stored_parts
+from pdeherd.config.chosen_parts import checked_parts
 from pdeherd.config.registry import HEADS
 from pdeherd.config.settings import ModelSettings, Settings, shareable
 from pdeherd.data.frame_format import FrameFormat
-from pdeherd.models import released
 from pdeherd.models.backbone.continuation import Continuation
 from pdeherd.models.backbone.llama import Backbone
 from pdeherd.models.backbone.objectives import new_backbone
@@ -49,7 +48,8 @@ def _described_backbone(description: Description, tokenizer: Tokenizer, only_dec
 
 
 def _described_head(description: Description) -> tuple[Head, ContextEncoder | None]:
-    attachment, (shape, settings) = None, stored_parts(description["shape"], description["head"])
+    shape, settings = checked_parts({"tokenizer": description["shape"], "head": description["head"]})
+    attachment = None
     if attached := description["attachment"]:
         reader = described_tokenizer(attached["tokenizer"])
         backbone = _described_backbone(attached, reader)
@@ -98,7 +98,5 @@ def load(
         assert isinstance(backbone, Backbone) and isinstance(tokenizer, Tokenizer)
         continuation = Continuation(backbone, description["window"], description["most_examples"], precision, compile)
         model = backbone_model(tokenizer, continuation, description.get("axes", ()))
-    if (calibration := description.get("calibration")) is None:
-        calibration = released.calibration_of(description, model)
-    model.calibration, model.folder = Calibration(**calibration), folder
+    model.calibration, model.folder = Calibration(**description["calibration"]), folder
     return model

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from pdeherd.config.compose import compose, import_named_plugins
-from pdeherd.config.migration import stored_settings
 from pdeherd.config.overrides import apply, keys_of
-from pdeherd.config.settings import PATHS, Settings, shareable
+from pdeherd.config.settings import PATHS, Settings, shareable, stored_settings
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.readers.opening import contradicts_axes
 from pdeherd.evaluation.measuring import measure

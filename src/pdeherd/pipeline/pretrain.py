@@ -10,8 +10,8 @@ from pdeherd.evaluation.token_loss import token_frequency_loss
 from pdeherd.models import storage
 from pdeherd.models.backbone.continuation import Continuation
 from pdeherd.models.backbone.pretraining import Pretraining, Start
-from pdeherd.pipeline.migration import BY_ORIGIN, migrate_inputs
 from pdeherd.pipeline.pretrained import Pretrained
+from pdeherd.pipeline.released import BY_ORIGIN, migrate_inputs
 from pdeherd.pipeline.remote import origin_of
 from pdeherd.pipeline.run import Run
 from pdeherd.pipeline.splits import Splits

@@ -51,8 +51,8 @@ def _fitting(data: DataSettings) -> str:
 
     from pdeherd.physics.equation import MeshEquation
     from pdeherd.physics.generate import GeneratedSplit
-    from pdeherd.pipeline.splits import AIRFOILS, AIRFRANS
-    from pdeherd.pipeline.user_data import UserData
+    from pdeherd.pipeline.splits import AIRFOILS
+    from pdeherd.pipeline.user_data import AIRFRANS, UserData
     from pdeherd.runtime.world import World
 
     if data.path:

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from pdeherd.config.migration import migrated
 from pdeherd.config.overrides import check
 from pdeherd.config.settings import PATHS, Settings
 from pdeherd.data.dataset import Dataset, Values
@@ -111,13 +110,13 @@ class DecodedSplits:
 
 def origin_of(shards: ShardSet, settings: Settings, tokenizer: Tokenizer, world: World) -> tuple[Settings, SplitSource]:
     """The run's settings with the data and tokenizer that really made the shards, and what to evaluate on."""
-    made_with = migrated(shards.manifest["settings"])
+    made_with = shards.manifest["settings"]
     own = settings.data.model_dump(include={*PATHS, "window"})
     described = check(
         Settings, settings.model_dump() | {"tokenizer": made_with["tokenizer"], "data": made_with["data"] | own}
     )
     if described.data.equation or described.data.path:
-        splits = Splits.of(described, world, tokenizer.frame, shards.manifest.get("is_earlier", True))
+        splits = Splits.of(described, world, tokenizer.frame, shards.manifest["is_earlier"])
         if splits.key == shards.manifest["data_key"]:
             return described, splits
     if not isinstance(tokenizer, GridTokenizer):

@@ -4,9 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pdeherd.config.migration import stored_settings
 from pdeherd.config.overrides import flatten
-from pdeherd.config.settings import PATHS, Settings, applicable, learnt_by_run
+from pdeherd.config.settings import PATHS, Settings, applicable, learnt_by_run, stored_settings
 from pdeherd.config.yaml_files import as_yaml, read_yaml
 from pdeherd.pipeline.in_memory import is_in_memory
 from pdeherd.pipeline.split_record import SPLIT, SplitRecord

@@ -20,13 +20,14 @@ from pdeherd.data.units import Units
 from pdeherd.evaluation.sources import HeldOutEnds
 from pdeherd.physics.generate import GeneratedSplit
 from pdeherd.pipeline.holding_out import ends_held_out
+from pdeherd.pipeline.released import EarlierUserData
 from pdeherd.pipeline.split_record import SplitRecord
 from pdeherd.pipeline.user_data import UserData
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import fingerprint
 from pdeherd.runtime.world import World
 
-AIRFOILS, AIRFRANS = "airfoils", "AirfRANS"  # the built-in data, and their layout
+AIRFOILS = "airfoils"  # the built-in data that are solved into files
 # Stored runs hold the key of their data. So that it stays the same, other settings enter it only when they are used.
 ALWAYS_IN_KEY = {"key", "axes", "per_environment", "periodic", "stride", "seed"}
 VIEWS = {"horizon", "first_frame", "observed", "ends_only", "train_rows", "test_rows"}
@@ -87,9 +88,9 @@ class Splits:
     def units(self) -> Units:
         if self.like:
             return self.like.units
-        if self.is_earlier or self.is_generated or self.surveys["train"].dataset.layout == AIRFRANS:
-            return Units()  # a model of airfoils computes with speeds and distances as they are
-        units, copies = self.surveys["train"].units, 1 + self.settings.ends_only
+        if self.is_generated:
+            return Units()
+        units, copies = self.user_data.units, 1 + self.settings.ends_only
         return Units(units.offset * copies, units.scale * copies)
 
     def whole(self, name: str) -> Dataset:
@@ -166,7 +167,8 @@ class Splits:
     @cached_property
     def user_data(self) -> UserData:
         path = self.settings.path or str(self.airfoils())
-        return UserData(path, self.settings, self.world, self._order, self.is_earlier, self.notes)
+        kind = EarlierUserData if self.is_earlier else UserData
+        return kind(path, self.settings, self.world, self._order, self.notes)
 
     @property
     def surveys(self) -> dict[str, Survey]:

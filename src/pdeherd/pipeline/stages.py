@@ -11,9 +11,8 @@ from typing import Any
 import torch
 import yaml
 
-from pdeherd.config.migration import stored_settings
 from pdeherd.config.registry import HEADS, TOKENIZERS
-from pdeherd.config.settings import PATHS, Settings, check_batch, learnt_by_run, learnt_by_tokenizer
+from pdeherd.config.settings import PATHS, Settings, check_batch, learnt_by_run, learnt_by_tokenizer, stored_settings
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.readers.split_names import MAIN_SPLITS

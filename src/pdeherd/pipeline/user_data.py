@@ -15,7 +15,8 @@ from pdeherd.data.readers.finding import files_by_split, files_of
 from pdeherd.data.readers.opening import read_dataset
 from pdeherd.data.readers.split_names import MAIN_SPLITS
 from pdeherd.data.survey import Hashes, Survey
-from pdeherd.pipeline import holding_out, migration
+from pdeherd.data.units import Units
+from pdeherd.pipeline import holding_out
 from pdeherd.pipeline.holding_out import Run
 from pdeherd.pipeline.in_memory import is_in_memory, read_held
 from pdeherd.runtime.console import say
@@ -24,6 +25,7 @@ from pdeherd.runtime.files import checksum, fingerprint
 from pdeherd.runtime.world import World
 
 NAMES_SHOWN = 5
+AIRFRANS = "AirfRANS"  # the layout of airfoil data
 
 
 @dataclass
@@ -34,7 +36,6 @@ class UserData:
     settings: DataSettings
     world: World
     like: FrameFormat | None = None  # the order of fields and axes, if it is not that of the training files
-    is_earlier: bool = False  # divided as release 0.3 did, for a run that it began
     notes: list[str] = field(default_factory=list)
 
     @cached_property
@@ -42,9 +43,23 @@ class UserData:
         """Of each split. Data in memory have a path in place of files."""
         named = {"validation": self.settings.validation_path, "test": self.settings.test_path}
         chosen = {name: path if is_in_memory(path) else files_of(Path(path)) for name, path in named.items() if path}
-        find = migration.files_as_before if self.is_earlier else files_by_split
-        found = {"train": self.path} if is_in_memory(self.path) else find(Path(self.path), self.settings.key)
+        found = {"train": self.path} if is_in_memory(self.path) else self._find_files(Path(self.path))
         return {**found, **chosen}
+
+    def _find_files(self, path: Path) -> dict[str, list[Path]]:
+        return files_by_split(path, self.settings.key)
+
+    def _read_files(self, files: list[Path]) -> Dataset:
+        return read_dataset(files, self.settings)
+
+    def _in_order(self, train: Dataset) -> Dataset:
+        return aligned(train, self.like) if self.like else train
+
+    @property
+    def units(self) -> Units:
+        """A model of airfoils computes with speeds and distances as they are."""
+        train = self.splits["train"]
+        return Units() if train.dataset.layout == AIRFRANS else train.units
 
     @cached_property
     def checksums(self) -> list[tuple[str, str]]:
@@ -73,8 +88,8 @@ class UserData:
             self.say(f"{sentence.format(f'{len(rows)} of {len(dataset)}')}: {'; '.join(names[:NAMES_SHOWN] + more)}.")
 
     def read(self, name: str) -> Dataset:
-        files, read = self.files[name], migration.read_as_before if self.is_earlier else read_dataset
-        dataset = read_held(files, self.settings) if isinstance(files, str) else read(files, self.settings)
+        files = self.files[name]
+        dataset = read_held(files, self.settings) if isinstance(files, str) else self._read_files(files)
         if dataset.frames.max() < 2 and not (dataset.inputs or dataset.is_series):
             raise PdeherdError(
                 f"{dataset.name} has only one frame a trajectory, and nothing to forecast. Check data.axes."
@@ -82,9 +97,7 @@ class UserData:
         return dataset if self.settings.path else replace(dataset, name=self.settings.name)
 
     def _aligned(self) -> dict[str, Dataset]:
-        train = self.read("train")
-        if like := self.like or (migration.sorted_by_letter(train) if self.is_earlier else None):
-            train = aligned(train, like)
+        train = self._in_order(self.read("train"))
         datasets, frame = {"train": train}, FrameFormat.of(train)
         for name in (name for name in self.files if name != "train"):
             try:
@@ -189,15 +202,6 @@ class UserData:
 
     @cached_property
     def splits(self) -> dict[str, Survey]:
-        if self.is_earlier:
-            pool = self.named["train"].dataset
-            if any(" from time " in pool.name_of(row) for row in range(len(pool))):
-                self.say(
-                    f"{pool.name} has gaps in time, which the release that began this run ignored. Its split cannot be "
-                    "made again, so the model may have been trained on some of what is scored. Train it anew."
-                )
-            splits = migration.divided_as_before(self.named, self.settings.seed)
-            return splits | {"test": self.unseen(splits["test"], splits["train"].hashes)}
         splits = self._apart(self.named)
         names = [name for name in MAIN_SPLITS if name not in splits]
         is_one_run = len(set(splits["train"].rows)) == 1  # whose parts between gaps may have any length

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pdeherd.runtime.errors import NewerFormat, PdeherdError
+from pdeherd.runtime.released import upgraded
 
 FORMAT_VERSIONS = {"dataset": 2, "tokenizer": 3, "shards": 1, "checkpoint": 1, "survey": 1, "split": 1, "model": 4}
 
@@ -81,6 +82,7 @@ def write_versioned(path: Path, kind: str, content: dict[str, Any]) -> None:
 
 
 def read_versioned(path: Path, kind: str) -> dict[str, Any]:
+    """The content in today's format, whichever release wrote it."""
     try:
         content = json.loads(path.read_bytes())
         found, version = content.pop("format"), content.pop("version")
@@ -95,7 +97,7 @@ def read_versioned(path: Path, kind: str) -> dict[str, Any]:
             f"{path} has {kind} format {version}, and this release reads up to {FORMAT_VERSIONS[kind]}. "
             "Upgrade pdeherd."
         )
-    return content
+    return upgraded(path, kind, version, content)
 
 
 def checksum(path: Path) -> str:

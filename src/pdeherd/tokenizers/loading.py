@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from pdeherd.config.migration import stored_parts
+from pdeherd.config.chosen_parts import checked_parts
 from pdeherd.config.registry import TOKENIZERS
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.runtime.files import read_versioned
@@ -15,7 +15,7 @@ from pdeherd.tokenizers.base import Tokenizer
 
 def described_tokenizer(description: dict[str, Any]) -> Tokenizer:
     """Without its weights."""
-    shape, _ = stored_parts(description["shape"])
+    shape, _ = checked_parts({"tokenizer": description["shape"]})
     with torch.random.fork_rng([]):  # loading leaves the caller's random numbers alone
         tokenizer = TOKENIZERS[shape.kind](FrameFormat.from_json(description["frame"]), shape)
     tokenizer.report = description["report"]

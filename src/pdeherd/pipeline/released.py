@@ -1,21 +1,22 @@
-"""Going on with runs that release 0.3 or an earlier one began."""
+"""Resuming runs that release 0.3 or an earlier one began. Their stored files are upgraded by runtime/released.py."""
 
 import json
 import re
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pdeherd.config.settings import PATHS, FileSettings, Settings
+from pdeherd.config.settings import PATHS, Settings
 from pdeherd.data.alignment import aligned
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.labels import Axis, Labels
 from pdeherd.data.readers.containers import open_arrays, whole
-from pdeherd.data.readers.finding import airfoil_cases, files_by_split, files_of
+from pdeherd.data.readers.finding import airfoil_cases, files_of
 from pdeherd.data.readers.formats import CasesOnPoints, Grids
 from pdeherd.data.readers.joining import side_by_side
 from pdeherd.data.readers.opening import read_dataset, read_source
@@ -23,9 +24,11 @@ from pdeherd.data.readers.reader import name_of, reader_of
 from pdeherd.data.readers.reading import ENVIRONMENT_NAMES, environment_numbers, labels_of
 from pdeherd.data.readers.split_names import MAIN_SPLITS
 from pdeherd.data.survey import Survey
+from pdeherd.data.units import Units
 from pdeherd.pipeline.holding_out import by_trajectory
 from pdeherd.pipeline.run_folder import as_stored, settings_of
 from pdeherd.pipeline.split_record import SPLIT
+from pdeherd.pipeline.user_data import UserData
 from pdeherd.runtime.files import write_json
 from pdeherd.runtime.model_folder import DESCRIPTION
 
@@ -52,35 +55,56 @@ def _sources(settings: dict[str, Any]) -> list[str | None]:
     return [settings["backbone"], settings["shards"]["source"], *(data[name] for data in datasets for name in PATHS)]
 
 
-def sorted_by_letter(dataset: Dataset) -> FrameFormat:
-    """Those releases put the axes in the order x, y, z."""
+class EarlierUserData(UserData):
+    """The user's files, found, read and divided as they were when the run began, so that its test data stay unseen."""
+
+    def _find_files(self, path: Path) -> dict[str, list[Path]]:
+        """Those releases knew fewer names of splits, and trained on all files unless each had one."""
+        path = path.expanduser()
+        if airfoil_cases(path) or airfoil_cases(path / "Dataset"):
+            return super()._find_files(path)
+        for root in (path, path / "data"):
+            if (root / "train").is_dir():
+                return {name: files_of(root / word) for word, name in SPLIT_WORDS.items() if (root / word).is_dir()}
+        splits: dict[str, list[Path]] = {}
+        for file in (files := files_of(path)):
+            names = {SPLIT_WORDS[word] for word in re.findall("[a-z]+", file.stem.lower()) if word in SPLIT_WORDS}
+            splits.setdefault(names.pop() if len(names) == 1 else "", []).append(file)
+        return splits if "train" in splits and "" not in splits else {"train": files}
+
+    def _read_files(self, files: list[Path]) -> Dataset:
+        """They joined no files, and each file had environments of its own."""
+        settings, is_generated = self.settings, (files[0].parent / "dataset.json").exists()
+        if is_generated or not isinstance(reader_of(files, settings), Grids | CasesOnPoints):
+            return super()._read_files(files)
+        own = settings.model_copy(update={"per_environment": None})
+        parts = [_sorted_by_letter(_numbered_as_before(read_dataset([file], own), file)) for file in files]
+        joined = side_by_side(name_of(files), parts, [*map(str, files)])
+        return read_source(joined, settings.model_copy(update={"stride": 1}))
+
+    def _in_order(self, train: Dataset) -> Dataset:
+        return super()._in_order(train) if self.like else _sorted_by_letter(train)
+
+    @property
+    def units(self) -> Units:
+        return Units()
+
+    @cached_property
+    def splits(self) -> dict[str, Survey]:
+        pool = self.named["train"].dataset
+        if any(" from time " in pool.name_of(row) for row in range(len(pool))):
+            self.say(
+                f"{pool.name} has gaps in time, which the release that began this run ignored. Its split cannot be "
+                "made again, so the model may have been trained on some of what is scored. Train it anew."
+            )
+        splits = _divided_as_before(self.named, self.settings.seed)
+        return splits | {"test": self.unseen(splits["test"], splits["train"].hashes)}
+
+
+def _sorted_by_letter(dataset: Dataset) -> Dataset:
+    """With its axes in the order x, y, z."""
     space = tuple(Axis(letter, letter) for letter in "xyz"[: len(dataset.grid)])
-    return FrameFormat(dataset.fields, (), (), inputs=dataset.inputs, labels=Labels(space))
-
-
-def files_as_before(path: Path, key: str | None) -> dict[str, list[Path]]:
-    """They knew fewer names of splits, and trained on all files unless each had one."""
-    path = path.expanduser()
-    if airfoil_cases(path) or airfoil_cases(path / "Dataset"):
-        return files_by_split(path, key)
-    for root in (path, path / "data"):
-        if (root / "train").is_dir():
-            return {name: files_of(root / word) for word, name in SPLIT_WORDS.items() if (root / word).is_dir()}
-    splits: dict[str, list[Path]] = {}
-    for file in (files := files_of(path)):
-        names = {SPLIT_WORDS[word] for word in re.findall("[a-z]+", file.stem.lower()) if word in SPLIT_WORDS}
-        splits.setdefault(names.pop() if len(names) == 1 else "", []).append(file)
-    return splits if "train" in splits and "" not in splits else {"train": files}
-
-
-def read_as_before(files: list[Path], settings: FileSettings) -> Dataset:
-    """They joined no files, and each file had environments of its own."""
-    if (files[0].parent / "dataset.json").exists() or not isinstance(reader_of(files, settings), Grids | CasesOnPoints):
-        return read_dataset(files, settings)
-    own = settings.model_copy(update={"per_environment": None})
-    parts = [_numbered_as_before(read_dataset([file], own), file) for file in files]
-    joined = side_by_side(name_of(files), [aligned(part, sorted_by_letter(part)) for part in parts], [*map(str, files)])
-    return read_source(joined, settings.model_copy(update={"stride": 1}))
+    return aligned(dataset, FrameFormat(dataset.fields, (), (), inputs=dataset.inputs, labels=Labels(space)))
 
 
 def _numbered_as_before(dataset: Dataset, file: Path) -> Dataset:
@@ -94,8 +118,7 @@ def _numbered_as_before(dataset: Dataset, file: Path) -> Dataset:
     return dataset
 
 
-def divided_as_before(named: dict[str, Survey], seed: int) -> dict[str, Survey]:
-    """The splits that such a run was begun with."""
+def _divided_as_before(named: dict[str, Survey], seed: int) -> dict[str, Survey]:
     pool, names = named["train"], [name for name in MAIN_SPLITS if name not in named]
     frames = pool.dataset.frames
     if not names or len(pool) > len(names) or frames.min() < 30:
