@@ -12,7 +12,7 @@ from pdeherd.config.settings import Settings
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.symmetry import Symmetries, View
-from pdeherd.evaluation.cases import pose
+from pdeherd.evaluation.cases import make_cases
 from pdeherd.nn.losses import relative_l2
 from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.acceleration import default_device
@@ -66,7 +66,7 @@ def fno_on_trajectories(settings: Settings, seconds: float, history: int) -> flo
         return relative_l2(step(frames[:, :-1]), frames[:, -1]).mean()
 
     train_for(seconds, network, loss, 3e-3)
-    posed = pose(splits["test"], settings.evaluation, window, 1).with_history(history)
+    posed = make_cases(splits["test"], settings.evaluation, window, 1).with_history(history)
     cases = posed.at_most(settings.evaluation.ensemble_trajectories).load(slice(None))
     frames = torch.tensor(np.array([case.problem.history.values for case in cases])).to(DEVICE)
     truth = torch.tensor(np.array([case.truth for case in cases]))

@@ -25,10 +25,10 @@ from pdeherd.config.compose import compose
 from pdeherd.config.settings import Settings
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.symmetry import Symmetries
-from pdeherd.models.backbone.continuation import Continuation
+from pdeherd.models.backbone.cached_decoder import PASSES_TO_REPAY_A_CAPTURE
 from pdeherd.models.backbone.layout import row_length
 from pdeherd.models.backbone.objectives import new_backbone
-from pdeherd.models.backbone.session import PASSES_TO_REPAY_A_CAPTURE
+from pdeherd.models.backbone.rollout import RolloutSampler
 from pdeherd.models.backbone.stock import llama_config
 from pdeherd.models.backbone.task import PretrainTask, Source, sequences_of
 from pdeherd.models.grid_model import GridModel
@@ -61,7 +61,7 @@ def untrained(settings: Settings) -> GridModel:
     with torch.device(DEVICE):
         tokenizer = ConvolutionalTokenizer(FrameFormat(("u",), grid, True), shape)
         backbone = new_backbone(settings.model, tokenizer.tokens, CONTEXT)
-    return GridModel(tokenizer, Continuation(backbone.to(DEVICE), WINDOW, 1))
+    return GridModel(tokenizer, RolloutSampler(backbone.to(DEVICE), WINDOW, 1))
 
 
 @dataclass
@@ -99,9 +99,9 @@ def our_training(settings: Settings) -> dict[str, Work]:
 def our_decoding(settings: Settings, name: str, draws: int = 1, **options: Any) -> dict[str, Work]:
     """One example and a first frame, then nine frames."""
     backbone = untrained(settings).backbone
-    frame, continuation = backbone.tokens, Continuation(backbone, WINDOW, 1, **options)
+    frame, sampler = backbone.tokens, RolloutSampler(backbone, WINDOW, 1, **options)
     ids = torch.randint(frame.codebook, (1, 1, WINDOW, frame.cell_count, frame.code), device=DEVICE)
-    return {name: lambda: list(continuation.windows(frame, ids[:, 0, :1], ids, 1, WINDOW - 1, [0.1] * draws, [0]))}
+    return {name: lambda: list(sampler.windows(frame, ids[:, 0, :1], ids, 1, WINDOW - 1, [0.1] * draws, [0]))}
 
 
 def random_example(frame: FrameFormat) -> np.ndarray:

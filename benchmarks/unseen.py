@@ -12,7 +12,7 @@ from machine import describe
 import pdeherd
 from pdeherd.config.compose import compose
 from pdeherd.config.settings import EvaluationSettings
-from pdeherd.evaluation.cases import pose
+from pdeherd.evaluation.cases import make_cases
 from pdeherd.evaluation.scores import Outcome
 from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.world import World
@@ -28,7 +28,7 @@ def built_in(model: Any, name: str, split: str) -> None:
     for points, amplitude in GRIDS.items():
         data = Splits(compose({"data": name, "data.physics.points": str(points)}).data, World())[split]
         scaled = replace(data, read=lambda row, data=data, amplitude=amplitude: amplitude * data.read(row))
-        cases = pose(scaled, EvaluationSettings(), FRAMES, 1).load(slice(None))
+        cases = make_cases(scaled, EvaluationSettings(), FRAMES, 1).load(slice(None))
         forecasts = model.forecast_all([case.problem for case in cases], FRAMES - 1, 1)
         each = [Outcome.of(case, own).errors["forecast"] for case, own in zip(cases, forecasts, strict=True)]
         errors.append(f"{np.mean([own.relative_l2() for own in each]):.4f} on {points} points at {amplitude:g}")

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from pdeherd.models.backbone import session_pool
+from pdeherd.models.backbone import decoder_pool
 from pdeherd.runtime import acceleration
 from pdeherd.training import optimizer
 from pdeherd.training.engine import Engine
@@ -133,7 +133,7 @@ def stand_in_gpu():
         patch.setattr(acceleration.CudaGraph, "__call__", replay)
         patch.setattr(torch.cuda, "device", lambda _: nullcontext())
         patch.setattr(torch.cuda, "device_count", lambda: 1)
-        patch.setattr(session_pool, "free_bytes", lambda _: 1 << 30)
+        patch.setattr(decoder_pool, "free_bytes", lambda _: 1 << 30)
         patch.setenv("CC", "none")
         patch.setattr(Engine, "_prepare", prepare)
         patch.setattr(torch.cuda, "is_bf16_supported", lambda *_: True)

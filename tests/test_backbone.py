@@ -12,8 +12,8 @@ from transformers import LlamaForCausalLM
 
 from pdeherd.models.backbone.attention import Blocked, Causal, Flash, Flex, Masked, has_flash_attention
 from pdeherd.models.backbone.context import Context
+from pdeherd.models.backbone.gaussian_mixture import BLUR
 from pdeherd.models.backbone.layout import BOS, BOT, EOS, EOT, MARKERS, PAD, lay_out, row_length
-from pdeherd.models.backbone.mixture import BLUR
 from pdeherd.models.backbone.next_token import pick
 from pdeherd.models.backbone.objectives import OBJECTIVES
 from pdeherd.models.backbone.positions import axis_positions, tagged
@@ -25,7 +25,7 @@ PACK = ((3, 3), (3,))
 
 
 def plain_row(backbone, pack=PACK, rows=2, length=0):
-    return backbone.row(pack, length, rows, torch.float32)
+    return backbone.packed_row(pack, length, rows, torch.float32)
 
 
 @given(sequences, st.integers(1, 4), st.integers(1, 2), st.integers(0, 3))
@@ -96,7 +96,7 @@ def test_next_token_loss_is_that_of_the_stock_llama_on_each_sequence_alone():
     backbone = random_backbone("next_token")
     tokens, stock = (
         random_tokens(backbone, 1, 3, 3),
-        LlamaForCausalLM(llama_config(backbone.settings, backbone.tokens, backbone.context)),
+        LlamaForCausalLM(llama_config(backbone.settings, backbone.tokens, backbone.context_length)),
     )
     backbone.use_geometry(torch.randn(16, 4))
     backbone.geometry.to_output.data.normal_(std=0.2)
@@ -163,7 +163,7 @@ def test_pick_follows_the_tempered_distribution():
 
 def test_far_positions_stay_distinct():
     backbone = random_backbone("next_token", cells=(16, 16))
-    positions = backbone.row(((8, 8),), 0, 1, torch.bfloat16).positions
+    positions = backbone.packed_row(((8, 8),), 0, 1, torch.bfloat16).positions
     cos, sin = positions.cos, positions.sin
     assert (cos.shape[1], cos.dtype) == (8198, torch.float32)
     assert (torch.cat([cos, sin], -1).diff(dim=1).norm(dim=-1) > 0.5).all()

@@ -10,11 +10,11 @@ from helpers import random_backbone, random_tokens, refusal
 from transformers import AutoModelForCausalLM
 
 import pdeherd
+from pdeherd.models.backbone.cached_decoder import CachedDecoder, PromptShape
 from pdeherd.models.backbone.context import Context
-from pdeherd.models.backbone.decoder import Decoder
+from pdeherd.models.backbone.fused_llama import FusedLlama
 from pdeherd.models.backbone.layout import BOS, BOT
 from pdeherd.models.backbone.objectives import OBJECTIVES
-from pdeherd.models.backbone.session import PromptShape, Session
 
 pytestmark = pytest.mark.xdist_group("trained")
 RECIPES_1D = ["herd_1d", "zebra_1d", "zebra_gmm"]
@@ -26,7 +26,7 @@ def decoded_without_cache(backbone, examples, history, noise, temperature):
     """One case, reading everything again for each unit through the training path."""
     frames, lag = examples.shape[1], backbone.units_per_frame
     query = torch.cat([history, history.new_zeros(frames - len(history), *history.shape[1:])])
-    row = backbone.row(((frames,) * (len(examples) + 1),), 0, 1, torch.float32)
+    row = backbone.packed_row(((frames,) * (len(examples) + 1),), 0, 1, torch.float32)
     units = query.view(frames * lag, *backbone.to_units(query).shape[1:])
     positions = row.layout.content.view(len(examples) + 1, frames * lag, -1)[-1]
     for drawn, index in enumerate(range(len(history) * lag, frames * lag)):
@@ -48,11 +48,11 @@ def test_cached_decoding_equals_reading_everything_again(objective, known, mode,
     shape = PromptShape(cases, draws, 2, 4, known, 4 - known)
     if mode == "static":
         monkeypatch.setenv("CXX", "none")
-    session = Session(backbone, Decoder(backbone, torch.float32), shape, compile=mode != "sliced")
-    for _ in range(2):  # a session is reused
+    decoder = CachedDecoder(backbone, FusedLlama(backbone, torch.float32), shape, compile=mode != "sliced")
+    for _ in range(2):  # a decoder is reused
         examples, history = random_tokens(backbone, cases, 2, 4), random_tokens(backbone, cases, known)
-        noise = torch.randn(session.noise.shape)
-        fast = session.run(examples, history, noise, torch.full((cases * draws,), 0.8)).flatten(0, 1)
+        noise = torch.randn(decoder.noise.shape)
+        fast = decoder.run(examples, history, noise, torch.full((cases * draws,), 0.8)).flatten(0, 1)
         for row in range(cases * draws):
             case = examples[row // draws], history[row // draws]
             plain = decoded_without_cache(backbone, *case, noise[row], torch.tensor(0.8))
@@ -99,7 +99,7 @@ def test_long_rollouts_extend_short_ones_in_a_fixed_cache(trained, recipe):
     assert long.shape == (44, 1, 256)
     assert np.isfinite(long).all()
     np.testing.assert_allclose(long[:9], short, atol=1e-4)
-    assert len(model.continuation.sessions.kept) == 2  # the first window, and all the later ones
+    assert len(model.sampler.decoders.kept) == 2  # the first window, and all the later ones
 
 
 def test_later_windows_go_on_from_the_latest_frames_with_examples_in_step(trained):
@@ -112,9 +112,11 @@ def test_later_windows_go_on_from_the_latest_frames_with_examples_in_step(traine
 def test_no_marker_lands_inside_a_frame():
     backbone = random_backbone("next_token")
     backbone.lm_head.weight.data[16:] *= 100
-    session = Session(backbone, Decoder(backbone, torch.float32), PromptShape(1, 64, 0, 2, 1, 3), compile=False)
+    decoder = CachedDecoder(
+        backbone, FusedLlama(backbone, torch.float32), PromptShape(1, 64, 0, 2, 1, 3), compile=False
+    )
     prompt = random_tokens(backbone, 1, 0, 2), random_tokens(backbone, 1, 1)
-    ids = session.run(*prompt, 3 * torch.randn(session.noise.shape), torch.full((64,), 5.0))
+    ids = decoder.run(*prompt, 3 * torch.randn(decoder.noise.shape), torch.full((64,), 5.0))
     assert ids.unique().tolist() == list(range(16))
 
 

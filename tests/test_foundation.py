@@ -13,9 +13,9 @@ from pdeherd.config.settings import ModelSettings
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.interleaving import CYCLE, Interleaving
 from pdeherd.data.symmetry import Symmetries
-from pdeherd.models.backbone.decoder import Decoder
+from pdeherd.models.backbone.cached_decoder import CachedDecoder, PromptShape
+from pdeherd.models.backbone.fused_llama import FusedLlama
 from pdeherd.models.backbone.objectives import new_backbone
-from pdeherd.models.backbone.session import PromptShape, Session
 from pdeherd.runtime.cache import cache_folder
 from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.tokenizers.modal import ModalTokenizer, from_standard
@@ -87,7 +87,7 @@ def test_training_reads_what_decoding_does_and_nothing_of_later_frames_or_other_
     torch.manual_seed(0)
     kind = FrameTokens(cells, True, 8, None, 2)
     backbone = randomised(new_backbone(ModelSettings(width=32, depth=2, heads=2, laws=laws), kind, 999)).eval()
-    tokens, row = torch.randn(1, 4, 4, 8, 8), backbone.row(((4,), (4, 4, 4)), 0, 1, torch.float32)
+    tokens, row = torch.randn(1, 4, 4, 8, 8), backbone.packed_row(((4,), (4, 4, 4)), 0, 1, torch.float32)
     tokens[:, 1:3] = tokens[:, 1:3, :1] * 0.9 ** torch.arange(4)[:, None, None]  # a linear law, to be trusted
 
     def central(tokens):
@@ -99,8 +99,10 @@ def test_training_reads_what_decoding_does_and_nothing_of_later_frames_or_other_
     other[:, 0], other[:, 3, 2:] = 5, 7
     torch.testing.assert_close(central(other)[:2], central(tokens)[:2])
     for examples in (tokens[:, 1:3], torch.randn(1, 2, 4, 8, 8)):
-        session = Session(backbone, Decoder(backbone, torch.float32), PromptShape(1, 2, 2, 4, 1, 3), compile=False)
-        drawn = session.run(examples, tokens[:, 3, :1], torch.zeros(session.noise.shape), torch.zeros(2))[0, 1]
+        decoder = CachedDecoder(
+            backbone, FusedLlama(backbone, torch.float32), PromptShape(1, 2, 2, 4, 1, 3), compile=False
+        )
+        drawn = decoder.run(examples, tokens[:, 3, :1], torch.zeros(decoder.noise.shape), torch.zeros(2))[0, 1]
         tokens[:, 1:3], tokens[0, 3, 1:] = examples, drawn
         torch.testing.assert_close(central(tokens)[:3], drawn, atol=1e-3, rtol=1e-3)
 

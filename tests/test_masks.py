@@ -18,8 +18,8 @@ from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.observation import Observation
 from pdeherd.data.symmetry import Symmetries
-from pdeherd.models.backbone.continuation import Continuation
 from pdeherd.models.backbone.objectives import new_backbone
+from pdeherd.models.backbone.rollout import RolloutSampler
 from pdeherd.models.heads.head import HeadConfig, Request
 from pdeherd.models.heads.unet import UNet
 from pdeherd.nn.masks import filled
@@ -98,7 +98,7 @@ def masked_backbone(objective):
 def test_a_rollout_keeps_its_mask(objective):
     backbone, tokens = masked_backbone(objective)
     kind, start = backbone.tokens, tokens[:, 0, :1]
-    windows = Continuation(backbone, 3, 1, "fp32").windows(kind, start, tokens, 1, 5, [1.0, 1.0], [0])
+    windows = RolloutSampler(backbone, 3, 1, "fp32").windows(kind, start, tokens, 1, 5, [1.0, 1.0], [0])
     drawn = torch.cat([new for _, new in windows], 2)
     assert (drawn[..., 0, :] == start[0, 0, 0]).all()
     assert (drawn[..., 1:, :] != start[0, 0, 1:]).any()
@@ -116,7 +116,7 @@ def test_the_error_of_a_frame_is_the_mean_over_its_known_points():
     tokens[..., -1] = torch.tensor([0, 0.5, 1, 1])
     tokens[..., :2, :2] = 1
     tokens[:, :, 1, 1:, :2] = torch.tensor([-1.0, 50, 50])[:, None]
-    present, row = torch.ones(1, 1, dtype=torch.bool), backbone.row(((2,),), 0, 1, torch.float32)
+    present, row = torch.ones(1, 1, dtype=torch.bool), backbone.packed_row(((2,),), 0, 1, torch.float32)
     metrics = backbone.loss(tokens, present, torch.randn(1, *backbone.noise_shape(1, 2, kind)), row)
     assert metrics["step_error"].item() == pytest.approx((0.5 * 2**2 / 1.5) ** 0.5)
 

@@ -167,7 +167,7 @@ def _spread(total: int, count: int) -> list[int]:
     return np.linspace(0, total, min(count, total), endpoint=False).astype(int).tolist()
 
 
-def pose(
+def make_cases(
     dataset: Dataset,
     settings: EvaluationSettings,
     frames: int,

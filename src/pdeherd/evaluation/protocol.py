@@ -6,7 +6,7 @@ import numpy as np
 
 from pdeherd.config.settings import DataSettings, EvaluationSettings
 from pdeherd.data.dataset import Dataset
-from pdeherd.evaluation.cases import LONGEST_ROLLOUT, Cases, pose
+from pdeherd.evaluation.cases import LONGEST_ROLLOUT, Cases, make_cases
 from pdeherd.evaluation.sources import HeldOutEnds
 
 FEWEST_ENSEMBLES = 8
@@ -56,7 +56,7 @@ class Protocol:
             frames = min(frames, max(self.data.window, (int(dataset.frames.max()) + self.settings.history) // 2))
         limits = self.most_examples, self.needs_examples
         window = min(self.window, self.settings.history + ends.piece) if ends else self.window
-        cases = pose(dataset, self.settings, frames, *limits, window=window, horizon=self.data.horizon, ends=ends)
+        cases = make_cases(dataset, self.settings, frames, *limits, window=window, horizon=self.data.horizon, ends=ends)
         if len(cases.rows) <= (count := self.settings.trajectories):
             return cases
         note = f"evaluation.trajectories={count}: that many of {len(cases.rows)} are scored, at even intervals."

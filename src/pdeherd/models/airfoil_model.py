@@ -44,7 +44,7 @@ class AirfoilModel(HeadModel):
         @torch.no_grad()
         def fields(points: Any) -> Float[np.ndarray, "4 point"]:
             values, distance = self.head.around(
-                codes, torch.tensor(section.outline), torch.tensor(self.intake().points(points, "points")), inlet
+                codes, torch.tensor(section.outline), torch.tensor(self.input_parser().points(points, "points")), inlet
             )
             return values[0].T.masked_fill(distance < INSIDE, torch.nan).cpu().numpy()
 

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pdeherd.models.backbone.continuation import Continuation
+from pdeherd.models.backbone.rollout import RolloutSampler
 from pdeherd.models.backbone_model import BackboneModel
 from pdeherd.models.bounds import Paths
 from pdeherd.models.problem import Problem, Prompt
@@ -20,9 +20,9 @@ from pdeherd.tokenizers.base import GridTokenizer
 class GridModel(BackboneModel):
     tokenizer: GridTokenizer
 
-    def __init__(self, tokenizer: GridTokenizer, continuation: Continuation, axes: Sequence[int] = ()) -> None:
+    def __init__(self, tokenizer: GridTokenizer, sampler: RolloutSampler, axes: Sequence[int] = ()) -> None:
         """`axes` are the numbers of space axes that a foundation model has seen."""
-        super().__init__(tokenizer, continuation)
+        super().__init__(tokenizer, sampler)
         self.temperatures, self.can_generate = self.backbone.temperatures, not self.backbone.whole_frames
         if tokenizer.tokens.channels:
             self.any_axes = tuple(axes) or (len(self.frame.grid),)
@@ -37,7 +37,7 @@ class GridModel(BackboneModel):
         if self.takes_any_grid:
             _refuse_parameters(problem)
 
-    def paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
+    def sample_paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
         first = prompts[0]
         known, *shape = first.history.values.shape
         tokenizer = self.tokenizer.with_shape(tuple(shape), "history")
@@ -47,7 +47,7 @@ class GridModel(BackboneModel):
         shown = torch.stack(examples) if examples else history.new_zeros(0, self.window, *shape)
         tokens = tokenizer.encode(history), tokenizer.encode(shown.unflatten(0, (len(prompts), len(first.examples))))
         result, seeds = torch.empty(len(prompts), len(temperatures), steps, *shape), [each.seed for each in prompts]
-        for frames, drawn in self.continuation.windows(tokenizer.tokens, *tokens, known, steps, temperatures, seeds):
+        for frames, drawn in self.sampler.windows(tokenizer.tokens, *tokens, known, steps, temperatures, seeds):
             result[:, :, frames] = tokenizer.decode(drawn)
         return result.flatten(4)
 

@@ -30,44 +30,46 @@ if TYPE_CHECKING:
 
 
 class HeadModel(Model):
-    def __init__(self, head: Head, attachment: ContextEncoder | None, precision: Precision = "auto") -> None:
-        self.head, self.attachment = head, attachment
-        self.network = nn.ModuleDict({"head": head} | ({"attachment": attachment} if attachment else {})).eval()
+    def __init__(self, head: Head, context_encoder: ContextEncoder | None, precision: Precision = "auto") -> None:
+        self.head, self.context_encoder = head, context_encoder
+        self.network = nn.ModuleDict(
+            {"head": head} | ({"attachment": context_encoder} if context_encoder else {})
+        ).eval()
         self.frame, self.window, self.is_stochastic = head.frame, head.config.window, head.is_stochastic
         self.most_examples, self.needs_examples = (
-            (attachment.examples, True) if attachment else (head.most_examples, False)
+            (context_encoder.examples, True) if context_encoder else (head.most_examples, False)
         )
-        self.fewest_example_frames = attachment.frames if attachment else 2
+        self.fewest_example_frames = context_encoder.frames if context_encoder else 2
         self.device = next(head.parameters()).device
         self.dtype = matmul_dtype(precision, self.device)
 
     def describe(self, folder: Path) -> dict[str, Any]:
-        config, attachment = self.head.config, self.attachment
+        config, context_encoder = self.head.config, self.context_encoder
         return {
             "head": config.settings.model_dump(),
             "frame": asdict(config.frame),
             "shape": config.shape.model_dump(),
             "tokenizer": self.head.tokenizer.describe() if config.settings.has_tokenizer else None,
-            "attachment": attachment
-            and describe_backbone(attachment.backbone)
-            | {"tokenizer": attachment.tokenizer.describe(), "frames": attachment.frames},
+            "attachment": context_encoder
+            and describe_backbone(context_encoder.backbone)
+            | {"tokenizer": context_encoder.tokenizer.describe(), "frames": context_encoder.frames},
         }
 
     def pictures(self, trajectory: Trajectory) -> dict[str, "Figure"]:
         return tokenizer_pictures(getattr(self.head, "tokenizer", None), trajectory)
 
     def check(self, problem: Problem) -> None:
-        if not self.attachment:
+        if not self.context_encoder:
             super().check(problem)
 
     def embed(self, examples: Any, points: Any = None) -> Float[np.ndarray, " width"]:
         """What the backbone makes of a system's examples. As `embedding=`, it spares reading them again."""
-        if not self.attachment:
+        if not self.context_encoder:
             raise PdeherdError("This head was trained without backbone=, and has no embedding.")
         return self.condition(self.read_examples(examples, points), None)[0].cpu().numpy()
 
     def read_examples(self, examples: Any, points: Any = None) -> list[Observation]:
-        read = self.intake().examples(examples, points)
+        read = self.input_parser().examples(examples, points)
         return [observed(example, self.frame.units, bool(self.frame.axes)) for example in read]
 
     @torch.no_grad()
@@ -77,7 +79,7 @@ class HeadModel(Model):
                 f"{len(examples)} examples were given, but this model reads {self.most_examples}. "
                 "Give fewer, or train it with backbone= and a larger finetune.examples."
             )
-        if not self.attachment:
+        if not self.context_encoder:
             return torch.ones(1, 1, device=self.device)
         if bool(examples) == (embedding is not None):
             raise PdeherdError("This model needs to be shown the system. Give either examples or their embedding.")
@@ -85,14 +87,14 @@ class HeadModel(Model):
             if (given := as_numbers(embedding, "embedding")).shape != (width := self.head.config.condition,):
                 raise PdeherdError(f"embedding has shape {list(given.shape)}, but this model's have [{width}].")
             return torch.tensor(given[None], dtype=torch.float32, device=self.device)
-        frames = self.attachment.frames
+        frames = self.context_encoder.frames
         if min(len(example.values) for example in examples) < frames:
             raise PdeherdError(f"This model reads the first {frames} frames of each example. Give that many.")
-        read = [example_tokens(self.attachment.tokenizer, example.during(slice(frames))) for example in examples]
+        read = [example_tokens(self.context_encoder.tokenizer, example.during(slice(frames))) for example in examples]
         tokens = torch.stack([read[index % len(read)][1] for index in range(self.most_examples)])
-        return self.attachment(tokens[None], read[0][0], self.dtype)
+        return self.context_encoder(tokens[None], read[0][0], self.dtype)
 
-    def paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
+    def sample_paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
         for prompt in prompts:
             condition, generator = self.condition(prompt.examples, prompt.embedding), torch.Generator()
             generator.manual_seed(int(prompt.seed))

@@ -72,7 +72,7 @@ def opened(source: Any, name: str, key: str | None = None, labels: Labels | None
         return read_source(source, FileSettings(key=key, axes=axes))
 
 
-def channels_shown(history: Given, examples: list[Given], axes: int) -> int:
+def channel_count(history: Given, examples: list[Given], axes: int) -> int:
     """For a model that takes any number of channels. An axis that could be time or channels is not guessed."""
     if not isinstance(history, list):
         return len(history.fields) if isinstance(history, Dataset) else history.values.shape[1]
@@ -83,7 +83,7 @@ def channels_shown(history: Given, examples: list[Given], axes: int) -> int:
         theirs = examples[0][0].shape[:-axes]
         return theirs[-1] if len(theirs) == 3 or (len(theirs) == 2 and theirs[-1] == lead[0]) else 1
     if examples:
-        return channels_shown(examples[0], [], axes)
+        return channel_count(examples[0], [], axes)
     raise PdeherdError(
         f"history has shape {list(history[0].shape)}, which could be {lead[0]} frames or {lead[0]} channels. "
         f"It must be [time, channel, *space], here [time, channel, {', '.join('xyz'[:axes])}]. "

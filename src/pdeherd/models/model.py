@@ -24,8 +24,8 @@ from pdeherd.models.bounds import Paths, Runaway
 from pdeherd.models.ensemble import ensemble_of
 from pdeherd.models.error_bars import Calibration
 from pdeherd.models.forecast import Forecast
+from pdeherd.models.input_parser import InputParser
 from pdeherd.models.inputs import as_numbers, is_source
-from pdeherd.models.posing import Intake
 from pdeherd.models.problem import Problem, Prompt
 from pdeherd.runtime.errors import PdeherdError
 
@@ -52,7 +52,7 @@ class Model(ABC):
     folder: Path | None = None  # where it was loaded from
 
     @abstractmethod
-    def paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
+    def sample_paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
         """For each of these prompts of equal shapes, one path at each temperature. Zero gives the central path."""
 
     @abstractmethod
@@ -75,26 +75,26 @@ class Model(ABC):
     def takes_any_grid(self) -> bool:
         return bool(self.any_axes)
 
-    def intake(self) -> Intake:
-        return Intake(self.frame, self.most_examples, self.window, self.any_axes)
+    def input_parser(self) -> InputParser:
+        return InputParser(self.frame, self.most_examples, self.window, self.any_axes)
 
-    def _intake_of(self, dataset: Dataset) -> Intake:
-        intake, given = self.intake(), FrameFormat.of(dataset)
+    def _parser_for(self, dataset: Dataset) -> InputParser:
+        parser, given = self.input_parser(), FrameFormat.of(dataset)
         if self.takes_any_grid:
-            intake.frame = intake.frame_for(given, dataset.name)
-        intake.alignment(given, dataset.name)
-        return intake
+            parser.frame = parser.frame_for(given, dataset.name)
+        parser.alignment(given, dataset.name)
+        return parser
 
     def differences(self, dataset: Dataset) -> list[str]:
         """A sentence for each way in which the dataset's labels are unlike those of the training data."""
-        return [*self._intake_of(dataset).warnings, *self._other_step([dataset.labels])]
+        return [*self._parser_for(dataset).warnings, *self._other_step([dataset.labels])]
 
     def conform(self, dataset: Dataset) -> Dataset:
         """The dataset with its fields and axes in the model's order, if the model can take it."""
-        intake = self._intake_of(dataset)
-        if dataset.masked and not (intake.frame.masked or self.frame.axes):
+        parser = self._parser_for(dataset)
+        if dataset.masked and not (parser.frame.masked or self.frame.axes):
             raise PdeherdError(f"{dataset.name} has NaN, and the model was trained without masks. Train on such data.")
-        return aligned(dataset, intake.frame)
+        return aligned(dataset, parser.frame)
 
     def samples_for_mean(self, samples: int) -> int:
         """How many of `samples` it takes to get their mean."""
@@ -120,12 +120,12 @@ class Model(ABC):
         The history, and each example (another trajectory of the same physics), may be a path, an xarray object, a
         dataset or an array of [time, channel, *space], in the data's own units. docs/python.md has the rest.
         """
-        intake = self.intake()
-        given, known, alignment, shown = intake.read(history, examples, points, key)
-        problem = Problem(known, shown, seed, intake.points(queries, "queries"), embedding)
+        parser = self.input_parser()
+        given, known, alignment, shown = parser.read(history, examples, points, key)
+        problem = Problem(known, shown, seed, parser.points(queries, "queries"), embedding)
         steps = self._default_steps(problem) if steps is None else steps
         frame_numbers = (
-            known.values[0].size if problem.queries is None else len(intake.frame.fields) * len(problem.queries)
+            known.values[0].size if problem.queries is None else len(parser.frame.fields) * len(problem.queries)
         )
         check_request(steps, samples, seed, temperature, frame_numbers)
         if self.is_single and steps > 1:
@@ -133,7 +133,7 @@ class Model(ABC):
         (result,) = self.forecast_all([problem], steps, samples, temperature, self_test)
         if isinstance(result, Runaway):
             raise result
-        return self._as_given(replace(result, warnings=intake.warnings + result.warnings), given, alignment)
+        return self._as_given(replace(result, warnings=parser.warnings + result.warnings), given, alignment)
 
     def _as_given(self, result: Forecast, history: Trajectory, alignment: Alignment) -> Forecast:
         """With the history's order and labels. A plain array on the training grid gets that grid's labels."""
@@ -165,7 +165,7 @@ class Model(ABC):
             raise PdeherdError("This model continues a first frame and cannot invent one. Use a zebra recipe.")
         steps, nothing = self.window if steps is None else steps, Trajectory(np.zeros((0, *self.frame.shape)))
         check_request(steps, samples, seed, temperature, math.prod(self.frame.shape))
-        problem = Problem(nothing, self.intake().examples(examples, key=key), seed)
+        problem = Problem(nothing, self.input_parser().examples(examples, key=key), seed)
         values = self.generate_all([problem], steps, samples, temperature)[0]
         is_masked = [np.isnan(example.values).all(0) for example in problem.examples]
         return np.where(np.all(is_masked, 0), np.nan, values) if is_masked else values
@@ -177,7 +177,9 @@ class Model(ABC):
         """From the problems' examples alone."""
         empty = [replace(problem, history=problem.history.during(slice(0))) for problem in problems]
         prompts = [self._prompt(problem, self.frame.units) for problem in empty]
-        paths = torch.stack(list(self.paths(prompts, steps, [1.0 if temperature is None else temperature] * samples)))
+        paths = torch.stack(
+            list(self.sample_paths(prompts, steps, [1.0 if temperature is None else temperature] * samples))
+        )
         return self.frame.units.restore(paths.unflatten(-1, self.frame.grid).numpy(), 3)
 
     @torch.no_grad()
@@ -198,7 +200,7 @@ class Model(ABC):
         drawn = (
             paths
             for _, alike in groupby(prompts, lambda prompt: prompt.shapes)
-            for paths in self.paths(list(alike), steps, temperatures)
+            for paths in self.sample_paths(list(alike), steps, temperatures)
         )
         results: list[Forecast | Runaway] = []
         for problem, prompt, own, trial, paths in zip(problems, prompts, units, trials, drawn, strict=True):

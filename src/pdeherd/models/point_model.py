@@ -31,7 +31,7 @@ class PointModel(BackboneModel):
     def pictures(self, trajectory: Trajectory) -> dict[str, "Figure"]:
         return tokenizer_pictures(self.tokenizer, trajectory)
 
-    def paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
+    def sample_paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
         tokenizer = self.tokenizer
         for prompt in prompts:
             known = len(prompt.history.values)
@@ -39,7 +39,7 @@ class PointModel(BackboneModel):
             length = min([known + steps + self.window, *(len(example.values) for example in prompt.examples)])
             examples = [tokenizer.encode(*example.during(slice(length)).flat()) for example in prompt.examples]
             shown = torch.stack(examples) if examples else recent.new_zeros(0, self.window, *recent.shape[1:])
-            windows = self.continuation.windows(
+            windows = self.sampler.windows(
                 tokenizer.tokens, recent[None], shown[None], known, steps, temperatures, [prompt.seed]
             )
             yield torch.cat([tokenizer.decode(tokens[0], prompt.queries) for _, tokens in windows], 1)

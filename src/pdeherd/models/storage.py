@@ -12,9 +12,9 @@ from pdeherd.config.chosen_parts import checked_parts
 from pdeherd.config.registry import HEADS
 from pdeherd.config.settings import ModelSettings, Settings, shareable
 from pdeherd.data.frame_format import FrameFormat
-from pdeherd.models.backbone.continuation import Continuation
 from pdeherd.models.backbone.llama import Backbone
 from pdeherd.models.backbone.objectives import new_backbone
+from pdeherd.models.backbone.rollout import RolloutSampler
 from pdeherd.models.error_bars import Calibration
 from pdeherd.models.grid_model import GridModel
 from pdeherd.models.head_model import HeadModel
@@ -33,14 +33,14 @@ from pdeherd.tokenizers.loading import described_tokenizer, load_tokenizer
 Description = dict[str, Any]
 
 
-def backbone_model(tokenizer: Tokenizer, continuation: Continuation, axes: Sequence[int]) -> Model:
+def backbone_model(tokenizer: Tokenizer, sampler: RolloutSampler, axes: Sequence[int]) -> Model:
     if isinstance(tokenizer, GridTokenizer):
-        return GridModel(tokenizer, continuation, axes)
-    return PointModel(tokenizer, continuation)
+        return GridModel(tokenizer, sampler, axes)
+    return PointModel(tokenizer, sampler)
 
 
-def head_model(head: Head, attachment: ContextEncoder | None, precision: Precision) -> HeadModel:
-    return resolve_name(head.model_class)(head, attachment, precision)
+def head_model(head: Head, context_encoder: ContextEncoder | None, precision: Precision) -> HeadModel:
+    return resolve_name(head.model_class)(head, context_encoder, precision)
 
 
 def _described_backbone(description: Description, tokenizer: Tokenizer, only_decodes: bool = False) -> Backbone:
@@ -49,15 +49,15 @@ def _described_backbone(description: Description, tokenizer: Tokenizer, only_dec
 
 def _described_head(description: Description) -> tuple[Head, ContextEncoder | None]:
     shape, settings = checked_parts({"tokenizer": description["shape"], "head": description["head"]})
-    attachment = None
+    context_encoder = None
     if attached := description["attachment"]:
         reader = described_tokenizer(attached["tokenizer"])
         backbone = _described_backbone(attached, reader)
-        attachment = ContextEncoder(backbone, reader, description["most_examples"], attached["frames"])
+        context_encoder = ContextEncoder(backbone, reader, description["most_examples"], attached["frames"])
     frame = FrameFormat.from_json(description["frame"])
     config = HeadConfig(settings, frame, shape, description["window"], backbone.settings.width if attached else 1)
     tokenizer: Any = description["tokenizer"] and described_tokenizer(description["tokenizer"])
-    return HEADS[settings.kind](config, tokenizer), attachment
+    return HEADS[settings.kind](config, tokenizer), context_encoder
 
 
 def save(model: Model, folder: Path, settings: Settings, inputs: str) -> None:
@@ -90,13 +90,13 @@ def load(
     model: Model
     if "head" in description:
         with torch.random.fork_rng([]):
-            head, attachment = _described_head(description)
-        model = head_model(head.to(device), attachment and attachment.to(device), precision)
+            head, context_encoder = _described_head(description)
+        model = head_model(head.to(device), context_encoder and context_encoder.to(device), precision)
         model.network.load_state_dict(read_tensors(folder / WEIGHTS))
     else:
         backbone, tokenizer = (part.to(device) for part in load_backbone(folder, only_decodes=True))
         assert isinstance(backbone, Backbone) and isinstance(tokenizer, Tokenizer)
-        continuation = Continuation(backbone, description["window"], description["most_examples"], precision, compile)
-        model = backbone_model(tokenizer, continuation, description.get("axes", ()))
+        sampler = RolloutSampler(backbone, description["window"], description["most_examples"], precision, compile)
+        model = backbone_model(tokenizer, sampler, description.get("axes", ()))
     model.calibration, model.folder = Calibration(**description["calibration"]), folder
     return model

@@ -60,22 +60,22 @@ class HeadRun(Run):
             raise PdeherdError(f"{recipe} needs the whole mesh, so data.observed must be 1. train.points samples it.")
         Symmetries.of(self.settings.data, FrameFormat.of(train))  # refuses before a tokenizer is trained
 
-    def _attachment(self, pretrained: Pretrained) -> ContextEncoder:
+    def _context_encoder(self, pretrained: Pretrained) -> ContextEncoder:
         finetune, description = self.settings.finetune, pretrained.description
         frames = min(finetune.example_frames or description["window"], self.shortest)
-        attachment = ContextEncoder(*pretrained.load(), finetune.examples, frames)
+        context_encoder = ContextEncoder(*pretrained.load(), finetune.examples, frames)
         if finetune.lora_rank:
-            add_lora(attachment.backbone, finetune.lora_rank)
-        return attachment
+            add_lora(context_encoder.backbone, finetune.lora_rank)
+        return context_encoder
 
     def _parts(self) -> tuple[Head, ContextEncoder | None]:
         settings = self.settings
         torch.manual_seed(settings.seed)
-        attachment = self._attachment(self.pretrained) if self.pretrained else None
+        context_encoder = self._context_encoder(self.pretrained) if self.pretrained else None
         frame, window = FrameFormat.of(self.datasets["train"]), min(settings.data.window, self.shortest)
-        condition = attachment.backbone.settings.width if attachment else 1
+        condition = context_encoder.backbone.settings.width if context_encoder else 1
         config = HeadConfig(settings.head, frame, settings.tokenizer.shape, window, condition)
-        return self.kind(config, self.tokenizer_folder and load_tokenizer(self.tokenizer_folder)), attachment
+        return self.kind(config, self.tokenizer_folder and load_tokenizer(self.tokenizer_folder)), context_encoder
 
     def untrained(self) -> HeadTask:
         settings, parts = self.settings, self._parts()
@@ -85,11 +85,13 @@ class HeadRun(Run):
         return HeadTask(*parts, self.datasets, settings, self.world.device, path).train()
 
     def model(self, weights: Weights, device: torch.device) -> storage.Model:
-        head, attachment = self._parts()
-        model = storage.head_model(head.to(device), attachment and attachment.to(device), self.settings.train.precision)
+        head, context_encoder = self._parts()
+        model = storage.head_model(
+            head.to(device), context_encoder and context_encoder.to(device), self.settings.train.precision
+        )
         model.network.load_state_dict(weights)
-        if attachment:
-            merge_lora(attachment.backbone)
+        if context_encoder:
+            merge_lora(context_encoder.backbone)
         return model
 
     def measure(self, model: storage.Model) -> Report:

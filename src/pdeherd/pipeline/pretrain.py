@@ -8,8 +8,8 @@ from pdeherd.evaluation.report import Report
 from pdeherd.evaluation.sources import SplitSource
 from pdeherd.evaluation.token_loss import token_frequency_loss
 from pdeherd.models import storage
-from pdeherd.models.backbone.continuation import Continuation
 from pdeherd.models.backbone.pretraining import Pretraining, Start
+from pdeherd.models.backbone.rollout import RolloutSampler
 from pdeherd.pipeline.pretrained import Pretrained
 from pdeherd.pipeline.released import BY_ORIGIN, migrate_inputs
 from pdeherd.pipeline.remote import origin_of
@@ -68,8 +68,8 @@ class BackboneRun(Run):
         pretraining, precision = self.pretraining, self.settings.train.precision
         backbone, tokenizer = pretraining.trained(weights).to(device), load_tokenizer(self.tokenizer_folder).to(device)
         # Not compiled: an evaluation has many shapes, each used briefly.
-        continuation = Continuation(backbone, pretraining.window, pretraining.most_examples, precision, compile=False)
-        return storage.backbone_model(tokenizer, continuation, sorted(self.axes))
+        sampler = RolloutSampler(backbone, pretraining.window, pretraining.most_examples, precision, compile=False)
+        return storage.backbone_model(tokenizer, sampler, sorted(self.axes))
 
     def measure(self, model: storage.Model) -> Report:
         report = measuring.measure(model, self.settings, self.sources, self.held_out, self.world)

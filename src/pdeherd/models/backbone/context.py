@@ -10,26 +10,26 @@ from pdeherd.tokenizers.base import FrameTokens
 
 
 @dataclass(frozen=True)
-class ByRow:
+class Batched:
     """A record whose tensors, and those of the records within it, share their leading axes."""
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        parts = {name: part for name, part in vars(self).items() if isinstance(part, Tensor | ByRow)}
+        parts = {name: part for name, part in vars(self).items() if isinstance(part, Tensor | Batched)}
         return replace(
-            self, **{name: p.map(change) if isinstance(p, ByRow) else change(p) for name, p in parts.items()}
+            self, **{name: p.map(change) if isinstance(p, Batched) else change(p) for name, p in parts.items()}
         )
 
     def copy_state(self, other: Self, draws: int) -> None:
         """Take over its values in place, with each of its rows for `draws` rows."""
         for own, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
-            if isinstance(own, ByRow):
+            if isinstance(own, Batched):
                 own.copy_state(theirs, draws)
             elif isinstance(own, Tensor):
                 own.unflatten(0, (-1, draws)).copy_(theirs[:, None])
 
 
 @dataclass(frozen=True)
-class Context(ByRow):
+class Context(Batched):
     """A foundation model extends this with what it fits to the examples."""
 
     kind: FrameTokens

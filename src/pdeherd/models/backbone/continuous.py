@@ -17,9 +17,9 @@ PLACE_WAVES = 4
 class ContinuousBackbone(Backbone):
     places: Float[Tensor, "cell feature"]
 
-    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context: int, vectors: int) -> None:
+    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context_length: int, vectors: int) -> None:
         """Each token enters as `vectors` code vectors, a flag for the first frame, and its place between the walls."""
-        super().__init__(settings, tokens, context)
+        super().__init__(settings, tokens, context_length)
         self.register_buffer("places", _place_features(tokens), persistent=False)
         self.lift = nn.Linear(vectors * tokens.code + 1 + self.places.shape[1], settings.width)
         self.model.norm.weight.requires_grad_(False)  # unused: the size of the output carries information

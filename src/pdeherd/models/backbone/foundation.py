@@ -45,8 +45,8 @@ class FoundationContext(Context):
 class Foundation(NextFrame):
     mode_gain: Float[Tensor, " code"]
 
-    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context: int) -> None:
-        super().__init__(settings, tokens, context)
+    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context_length: int) -> None:
+        super().__init__(settings, tokens, context_length)
         vectors = ALIGNED_VECTORS + 3 + 2 * AXES
         self.lift = nn.Linear(1 + FLAGS + ALIGNED_FLAGS + vectors * tokens.code, settings.width)
         # High modes are small, and the optimizer's noise would otherwise be as large in them as in the low ones.
@@ -101,7 +101,7 @@ class Foundation(NextFrame):
         context = self.fit_context(tokens, row.kind, row)
         assert isinstance(context, FoundationContext)
         # Noisy data fit no law exactly, so the network must stay able to do without one.
-        modes = context.modes.with_law_only_for(noise[:, :, 0, 0] < UNAIDED_BEYOND)
+        modes = context.modes.only_for(noise[:, :, 0, 0] < UNAIDED_BEYOND)
         return self._scores(tokens, present, noise[:, :, 1:], row, replace(context, modes=modes))
 
     def _change(self, hidden: Float[Tensor, "*lead cell width"], context: FoundationContext) -> Frame:

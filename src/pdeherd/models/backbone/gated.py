@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from pdeherd.config.settings import ModelSettings
-from pdeherd.models.backbone.context import ByRow
+from pdeherd.models.backbone.context import Batched
 from pdeherd.models.backbone.continuous import CHANGE_SCALE, zeroed
 from pdeherd.models.backbone.foundation import Foundation, FoundationContext, IsEarlier
 from pdeherd.models.backbone.llama import Trajectories, Units
@@ -20,18 +20,18 @@ from pdeherd.nn.losses import root_mean_square
 from pdeherd.tokenizers.base import FrameTokens
 from pdeherd.tokenizers.modal import from_standard, standard_grid, to_standard
 
-ByLaw = Float[Tensor, "*lead channel law x"]
-LAWS = len(PERIODIC_FORMS) + 2 * len(WALL_FORMS)
+ByRegression = Float[Tensor, "*lead channel form x"]
+REGRESSIONS = len(PERIODIC_FORMS) + 2 * len(WALL_FORMS)
 GUESS_WEIGHT = 0.5
 USUAL_PACE, PACES = 0.2, (1e-4, 1.0)  # a step's change over the field's deviation
 LOUDEST = 3.0  # in paces. A wrong proposal may not drown a token's other inputs
 
 
 @dataclass(frozen=True)
-class Proposals(ByRow):
+class Proposals(Batched):
     """The change that each regression proposes for each observed frame, and the usual size of a change."""
 
-    changes: Float[Tensor, "*lead time cell law code"]
+    changes: Float[Tensor, "*lead time cell form code"]
     pace: Float[Tensor, "*lead time 1 1"]
     own_pace: Float[Tensor, "*lead time 1 1"]  # the mean square of the frame's own last change
 
@@ -62,9 +62,9 @@ def _lines(tokens: Frame, kind: FrameTokens) -> Float[Tensor, "*lead channel x"]
     return frames.view(*tokens.shape[:-2], kind.channels or 1, -1, frames.shape[-1]).mean(-2)
 
 
-def _tokens(periodic: ByLaw, walls: ByLaw, kind: FrameTokens) -> Float[Tensor, "*lead cell law code"]:
-    grid, by_law = standard_grid(kind), torch.cat([periodic, unmirrored(walls)], -2).transpose(-3, -2)
-    frames = by_law[(..., *[None] * (len(grid) - 1), slice(None))].expand(*by_law.shape[:-1], *grid)
+def _tokens(periodic: ByRegression, walls: ByRegression, kind: FrameTokens) -> Float[Tensor, "*lead cell form code"]:
+    grid, by_form = standard_grid(kind), torch.cat([periodic, unmirrored(walls)], -2).transpose(-3, -2)
+    frames = by_form[(..., *[None] * (len(grid) - 1), slice(None))].expand(*by_form.shape[:-1], *grid)
     return from_standard(frames.contiguous(), kind).transpose(-3, -2)
 
 
@@ -83,11 +83,11 @@ def _bounded(vectors: Float[Tensor, "*lead code"]) -> Float[Tensor, "*lead code"
 class GatedFoundation(Foundation):
     """Changes are read and written in units of their usual size, the pace, so a short time step costs no accuracy."""
 
-    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context: int) -> None:
-        super().__init__(settings, tokens, context)
-        self.lift_laws = nn.Linear(2 + LAWS * (3 + tokens.code), settings.width, bias=False)
+    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context_length: int) -> None:
+        super().__init__(settings, tokens, context_length)
+        self.lift_laws = nn.Linear(2 + REGRESSIONS * (3 + tokens.code), settings.width, bias=False)
         self.guess = zeroed(nn.Linear(settings.width, tokens.code))
-        self.gates = zeroed(nn.Linear(settings.width, LAWS + 2))
+        self.gates = zeroed(nn.Linear(settings.width, REGRESSIONS + 2))
 
     def _fit(self, examples: Trajectories, kind: FrameTokens, is_earlier: IsEarlier, frames: int) -> GatedContext:
         lines, modes = _lines(examples, kind), super()._fit(examples, kind, is_earlier, frames).modes

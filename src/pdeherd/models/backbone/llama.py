@@ -77,9 +77,9 @@ class Backbone(nn.Module, ABC):
     # Tried on the validation split after training.
     temperatures: ClassVar[tuple[float, ...]] = (0.25, 0.5, 0.75, 1.0)
 
-    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context: int) -> None:
+    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context_length: int) -> None:
         super().__init__()
-        self.settings, self.tokens, self.context = settings, tokens, context
+        self.settings, self.tokens, self.context_length = settings, tokens, context_length
         self.first_marker = tokens.codebook or 0
         self.units_per_frame = 1 if self.whole_frames else tokens.per_frame
         self.model: Any = _bare_weights(settings, self.first_marker + MARKERS)
@@ -120,7 +120,7 @@ class Backbone(nn.Module, ABC):
         positions = stock_positions(layout, head_size) if self.is_stock else axis_positions(layout, kind, head_size)
         return layout.to(self.device), positions.map(lambda table: table.to(self.device))
 
-    def row(
+    def packed_row(
         self,
         sequences: Sequences,
         length: int,

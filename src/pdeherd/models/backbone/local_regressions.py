@@ -15,7 +15,7 @@ from jaxtyping import Bool, Complex, Float, Int
 from torch import Tensor
 from torch.fft import irfft, rfft
 
-from pdeherd.models.backbone.context import ByRow
+from pdeherd.models.backbone.context import Batched
 from pdeherd.models.backbone.mode_regression import last_of
 
 POWERS = 3
@@ -119,12 +119,12 @@ def _regress(products: Float[Tensor, "*lead column column"], ridge: float) -> tu
 
 
 @dataclass(frozen=True)
-class LocalRegressions(ByRow):
-    multipliers: Complex[Tensor, "*lead channel law power mode"]
-    drift: Complex[Tensor, "*lead channel law mode"]
-    forcing: Complex[Tensor, "*lead time channel law mode"]
-    left: Float[Tensor, "*lead channel law"]  # the share of the examples' change that the fit leaves
-    misses: Float[Tensor, "*lead channel law x"]  # the mean square, on the last example and without the forcing
+class LocalRegressions(Batched):
+    multipliers: Complex[Tensor, "*lead channel form power mode"]
+    drift: Complex[Tensor, "*lead channel form mode"]
+    forcing: Complex[Tensor, "*lead time channel form mode"]
+    left: Float[Tensor, "*lead channel form"]  # the share of the examples' change that the fit leaves
+    misses: Float[Tensor, "*lead channel form x"]  # the mean square, on the last example and without the forcing
     pace: Float[Tensor, "*lead channel"]  # the mean square of the examples' changes; zero without any
 
     @classmethod
@@ -158,16 +158,16 @@ class LocalRegressions(ByRow):
             turn = torch.where(has_example[..., 0], turn, 1)
             misses = irfft(miss, points).square().mean(-2)
             fitted.append((multipliers, turn, forcing.index_select(-2, times).transpose(2, 3), left, misses))
-        by_law = [torch.stack([own[at] for own in fitted], axis) for at, axis in enumerate((3, 3, 4, 3, 3))]
+        by_form = [torch.stack([own[at] for own in fitted], axis) for at, axis in enumerate((3, 3, 4, 3, 3))]
         shares = is_earlier / is_earlier.sum(1, keepdim=True).clamp(min=1)
-        return cls(*by_law, pace=shares @ lines.diff(dim=2).square().mean((2, 4)))  # type: ignore[misc]
+        return cls(*by_form, pace=shares @ lines.diff(dim=2).square().mean((2, 4)))  # type: ignore[misc]
 
-    def misfits(self) -> Float[Tensor, "2 *lead channel law x"]:
+    def misfits(self) -> Float[Tensor, "2 *lead channel form x"]:
         return torch.stack([self.left[..., None].expand_as(self.misses), self.misses])
 
     def changes(
         self, lines: Float[Tensor, "*lead new channel x"], index: Tensor
-    ) -> Float[Tensor, "*lead new channel law x"]:
+    ) -> Float[Tensor, "*lead new channel form x"]:
         """What each law would add to these frames, which `index` counts from their trajectory's start."""
         points, bounded = lines.shape[-1], lines.clamp(-LARGEST, LARGEST)[..., None, :]
         linear, square, cube = (self.multipliers.unsqueeze(-5) / 2).unbind(-2)
@@ -190,5 +190,5 @@ def mirrored(lines: Float[Tensor, "*lead channel x"]) -> Float[Tensor, "*lead 2*
     return torch.cat([torch.cat([u, sign * u[..., 1:-1].flip(-1)], -1) for u, sign in ((lines, 1), (level, -1))], -2)
 
 
-def unmirrored(extended: Float[Tensor, "*lead 2*channel law 2*x-2"]) -> Float[Tensor, "*lead channel 2*law x"]:
+def unmirrored(extended: Float[Tensor, "*lead 2*channel form 2*x-2"]) -> Float[Tensor, "*lead channel 2*form x"]:
     return torch.cat(extended[..., : extended.shape[-1] // 2 + 1].chunk(2, -3), -2)

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from pdeherd.models.backbone.context import ByRow
+from pdeherd.models.backbone.context import Batched
 from pdeherd.tokenizers.base import FrameTokens, Tokens
 from pdeherd.tokenizers.modal import from_standard, to_standard
 
@@ -55,7 +55,7 @@ def last_of(is_earlier: Bool[Tensor, "trajectory earlier"]) -> Bool[Tensor, "tra
 
 
 @dataclass(frozen=True)
-class ModeRegression(ByRow):
+class ModeRegression(Batched):
     aligned: Float[Tensor, "*lead time cell feature"]
     trust: Float[Tensor, "*lead channel_modes"]
     factor: Float[Tensor, "*lead channel_modes 2"]  # complex: a mode's change in a step, over the mode
@@ -110,7 +110,7 @@ class ModeRegression(ByRow):
         aligned = torch.cat([F.pad(part, (0, 0, 0, 0, 0, frames - part.shape[2])) for part in parts], -1)
         return cls(aligned, trust.float(), factor.float(), source.float())
 
-    def with_law_only_for(self, kept: Bool[Tensor, "row trajectory"]) -> "ModeRegression":
+    def only_for(self, kept: Bool[Tensor, "row trajectory"]) -> "ModeRegression":
         def masked(part: Tensor) -> Tensor:
             return part * kept.view(*kept.shape, *[1] * (part.ndim - 2))
 

@@ -81,8 +81,8 @@ class NextFrame(ContinuousBackbone):
     whole_frames: ClassVar[bool] = True
     temperatures: ClassVar[tuple[float, ...]] = (0.9, 1.0, 1.1, 1.2, 1.4)
 
-    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context: int) -> None:
-        super().__init__(settings, tokens, context, vectors=2 + 2 * len(tokens.cells))
+    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context_length: int) -> None:
+        super().__init__(settings, tokens, context_length, vectors=2 + 2 * len(tokens.cells))
         self.head = zeroed(nn.Linear(settings.width, tokens.code))
         self.spread = Spread(settings.width, tokens.code)
 

@@ -39,8 +39,8 @@ class CodeGeometry(nn.Module):
 class NextToken(Backbone):
     is_stock: ClassVar[bool] = True
 
-    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context: int) -> None:
-        super().__init__(settings, tokens, context)
+    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context_length: int) -> None:
+        super().__init__(settings, tokens, context_length)
         self.lm_head = nn.Linear(settings.width, self.first_marker + MARKERS, bias=False)
         nn.init.normal_(self.lm_head.weight, std=0.02)
         self.geometry: CodeGeometry | None = None
@@ -86,10 +86,10 @@ class NextToken(Backbone):
         is_code = F.pad(is_scored.flatten(1), (MARKERS, 0))[:, source]
         is_marker = (source < MARKERS) & (source != BOS) & (source != PAD)  # nothing foretells a new sequence
         hidden = self.read(tokens, row)[:, :-1]
-        surprise = self._surprise(hidden, targets, row.dtype)
-        return {"loss": row_mean(surprise, is_code | is_marker), "code_loss": row_mean(surprise.detach(), is_code)}
+        nll = self._nll(hidden, targets, row.dtype)
+        return {"loss": row_mean(nll, is_code | is_marker), "code_loss": row_mean(nll.detach(), is_code)}
 
-    def _surprise(
+    def _nll(
         self, hidden: Float[Tensor, "row position width"], targets: Int[Tensor, "row position"], dtype: torch.dtype
     ) -> Float[Tensor, "row position"]:
         with autocast_to(dtype, hidden.device):

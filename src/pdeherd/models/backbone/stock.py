@@ -24,7 +24,7 @@ def _attend(
 AttentionInterface.register("pdeherd", _attend)
 
 
-def llama_config(settings: ModelSettings, tokens: FrameTokens, context: int, **options: Any) -> LlamaConfig:
+def llama_config(settings: ModelSettings, tokens: FrameTokens, context_length: int, **options: Any) -> LlamaConfig:
     first_marker = tokens.codebook or 0
     return LlamaConfig(
         vocab_size=first_marker + MARKERS,
@@ -32,15 +32,15 @@ def llama_config(settings: ModelSettings, tokens: FrameTokens, context: int, **o
         intermediate_size=settings.mlp_width,
         num_hidden_layers=settings.depth,
         num_attention_heads=settings.heads,
-        max_position_embeddings=context,
+        max_position_embeddings=context_length,
         bos_token_id=first_marker + BOS,
         eos_token_id=first_marker + EOS,
         **options,
     )
 
 
-def new_llama(settings: ModelSettings, tokens: FrameTokens, context: int) -> LlamaModel:
-    model = LlamaModel(llama_config(settings, tokens, context, attn_implementation="pdeherd"))
+def new_llama(settings: ModelSettings, tokens: FrameTokens, context_length: int) -> LlamaModel:
+    model = LlamaModel(llama_config(settings, tokens, context_length, attn_implementation="pdeherd"))
     if settings.init == "tuned":
         nn.init.normal_(model.embed_tokens.weight, std=0.5)
         for name, weight in model.layers.named_parameters():

@@ -57,7 +57,9 @@ class PretrainTask(Task):
         alike = [other for other in sampler.packs if sum(other) == sum(pack)]
         length = max(row_length(sequences_of(other, sampler.window), kind.per_frame) for other in alike)
         dtype = matmul_dtype(self.settings.precision, self.backbone.device)
-        return self.backbone.row(sequences_of(pack, sampler.window), length, rows, dtype, self.settings.compile, kind)
+        return self.backbone.packed_row(
+            sequences_of(pack, sampler.window), length, rows, dtype, self.settings.compile, kind
+        )
 
     def batch(self, split: Split, step: int, rows: range) -> Batch:
         source, turn = self.turns.at(step)

@@ -2,7 +2,7 @@
 
 A token's arithmetic is tiny, so its time is the number of launches and the reading of the KV cache. These kernels
 serve every batch size and context length, read only the filled part of the cache, and read a prompt once for all of
-its draws. `Decoder.__call__` computes the same in PyTorch.
+its draws. `FusedLlama.__call__` computes the same in PyTorch.
 """
 
 import triton
@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from pdeherd.models.backbone import positions
-from pdeherd.models.backbone.decoder import Cache, Decoder, Linear
+from pdeherd.models.backbone.fused_llama import Cache, FusedLlama, Linear
 
 MOST_SPLITS = 32
 KEY_BLOCK_BYTES = 1 << 14  # several blocks must fit in the shared memory of a small GPU
@@ -23,7 +23,7 @@ Rows = Float[Tensor, "row feature"]
 
 
 def decode_token(
-    decoder: Decoder,
+    llama: FusedLlama,
     hidden: Float[Tensor, "case draw width"],
     tables: positions.Positions,
     caches: list[Cache],
@@ -32,22 +32,22 @@ def decode_token(
 ) -> Float[Tensor, "case draw width"]:
     """After its prompt, a case's cache holds the first token of each draw, then the second of each, and so on."""
     cases, draws, width = hidden.shape
-    rows, heads, size, capacity = cases * draws, decoder.heads, decoder.head_size, caches[0].shape[3]
+    rows, heads, size, capacity = cases * draws, llama.heads, llama.head_size, caches[0].shape[3]
     splits = min(MOST_SPLITS, triton.cdiv(WANTED_PROGRAMS, cases * heads))
     sizes = {"HEADS": heads, "SIZE": size, "PADDED": triton.next_power_of_2(size)}
-    keys_per_block = min(64, max(16, KEY_BLOCK_BYTES // (sizes["PADDED"] * decoder.dtype.itemsize)))
+    keys_per_block = min(64, max(16, KEY_BLOCK_BYTES // (sizes["PADDED"] * llama.dtype.itemsize)))
     tiles = {"DRAWS": max(16, triton.next_power_of_2(draws)), "KEYS": keys_per_block}
     where = position, prompt_length, draws, capacity
     tags = (None, None) if tables.tags is None else tables.tags.contiguous()
     state = hidden.reshape(rows, width).contiguous()
-    query, mixed = state.new_empty(2, rows, width, dtype=decoder.dtype)
+    query, mixed = state.new_empty(2, rows, width, dtype=llama.dtype)
     sums, statistics = state.new_empty(rows, heads, splits, size), state.new_empty(rows, heads, splits, 2)
-    for layer, (keys, values) in zip(decoder.layers, caches, strict=True):
+    for layer, (keys, values) in zip(llama.layers, caches, strict=True):
         projected = _linear(state, layer.query_key_value, normalise=True)
         _rotate_and_store[rows, heads](
             projected, query, keys, values, tables.cos, tables.sin, *tags, *where, **sizes, num_warps=1
         )
-        _attend[cases * heads, splits](query, keys, values, sums, statistics, *where, decoder.scale, **sizes, **tiles)
+        _attend[cases * heads, splits](query, keys, values, sums, statistics, *where, llama.scale, **sizes, **tiles)
         _merge_splits[(rows * heads,)](sums, statistics, mixed, splits, size, sizes["PADDED"], MOST_SPLITS)
         state = _linear(mixed, layer.output, residual=state)
         state = _linear(_linear(state, layer.gate_up, normalise=True, gated=True), layer.down, residual=state)

@@ -36,7 +36,7 @@ class ContextEncoder(nn.Module):
 
     def _lay_out(self, kind: FrameTokens, shape: torch.Size, dtype: torch.dtype, device: torch.device) -> PackedRow:
         rows, examples, frames = shape[:3]
-        return self.backbone.row(((frames,) * examples,), 0, rows, dtype, kind=kind)
+        return self.backbone.packed_row(((frames,) * examples,), 0, rows, dtype, kind=kind)
 
     def forward(self, tokens: Trajectories, kind: FrameTokens, dtype: torch.dtype) -> Float[Tensor, "row width"]:
         backbone, row = self.backbone, self._row(kind, tokens.shape, dtype, tokens.device)

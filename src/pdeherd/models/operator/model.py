@@ -30,7 +30,7 @@ class OperatorModel(HeadModel):
     ) -> list[Forecast | Runaway]:
         results = super().forecast_all(problems, steps, samples, temperature, self_test)
         for at, (problem, result) in enumerate(zip(problems, results, strict=True)):
-            is_unknown = not (self.attachment or problem.examples) and len(problem.history.values) == 1
+            is_unknown = not (self.context_encoder or problem.examples) and len(problem.history.values) == 1
             if is_unknown and samples > 1 and isinstance(result, Forecast):
                 results[at] = self._over_systems(problem, result, 1.0 if temperature is None else temperature)
         return results

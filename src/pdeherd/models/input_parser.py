@@ -12,7 +12,7 @@ import numpy as np
 from pdeherd.data.alignment import Alignment, is_even
 from pdeherd.data.dataset import Dataset, Points, Trajectory, component_names
 from pdeherd.data.frame_format import FrameFormat
-from pdeherd.models.inputs import Given, as_numbers, channels_shown, is_source, opened, trajectories, unbroken
+from pdeherd.models.inputs import Given, as_numbers, channel_count, is_source, opened, trajectories, unbroken
 from pdeherd.runtime.errors import PdeherdError
 
 BEYOND_THE_GRID = 0.05
@@ -25,7 +25,7 @@ def format_of(trajectory: Trajectory) -> FrameFormat:
 
 
 @dataclass
-class Intake:
+class InputParser:
     """What a model takes. `any_axes` are the numbers of space axes of a foundation model, which takes any grid."""
 
     frame: FrameFormat
@@ -80,7 +80,7 @@ class Intake:
                 f"history has shape {list(given[0].shape)}. With points= it is [time, channel, point], and without "
                 f"them it must be [time, channel] and {self.frame.axes} axes of a grid."
             )
-        channels = channels_shown(given, shown, axes) if self.any_axes else self.frame.inputs or len(self.frame.fields)
+        channels = channel_count(given, shown, axes) if self.any_axes else self.frame.inputs or len(self.frame.fields)
         if channels == 1 and isinstance(examples, str | PathLike) and isinstance(arrays := shown[0], list):
             from pdeherd.data.readers.finding import files_of
 

@@ -46,7 +46,7 @@ class FusedLayer:
     down: Linear
 
 
-class Decoder:
+class FusedLlama:
     def __init__(self, backbone: Backbone, dtype: torch.dtype) -> None:
         self.heads, self.dtype = backbone.settings.heads, dtype
         self.head_size = backbone.settings.width // self.heads

@@ -1,4 +1,4 @@
-"""Continuing a prompt of tokens for any number of frames."""
+"""Autoregressive rollouts of any length from a prompt of tokens."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,11 +7,11 @@ import torch
 from jaxtyping import Float, Shaped
 from torch import Tensor
 
-from pdeherd.models.backbone.decoder import Decoder
+from pdeherd.models.backbone.cached_decoder import Frames, PromptShape
+from pdeherd.models.backbone.decoder_pool import DecoderPool
+from pdeherd.models.backbone.fused_llama import FusedLlama
 from pdeherd.models.backbone.layout import row_length
 from pdeherd.models.backbone.llama import Backbone, Trajectories
-from pdeherd.models.backbone.session import Frames, PromptShape
-from pdeherd.models.backbone.session_pool import SessionPool
 from pdeherd.runtime.acceleration import matmul_dtype
 from pdeherd.runtime.choices import Precision
 from pdeherd.runtime.errors import PdeherdError
@@ -20,7 +20,7 @@ from pdeherd.tokenizers.base import FrameTokens
 Drawn = Shaped[Tensor, "case draw time cell code"]
 
 
-class Continuation:
+class RolloutSampler:
     def __init__(
         self,
         backbone: Backbone,
@@ -31,8 +31,8 @@ class Continuation:
     ) -> None:
         """`compile` repays its start-up only over many forecasts of one shape, so it is off by default."""
         self.backbone, self.window, self.most_examples = backbone.eval(), window, most_examples
-        decoder = Decoder(backbone, matmul_dtype(precision, backbone.device))
-        self.sessions = SessionPool(backbone, decoder, bool(compile))
+        llama = FusedLlama(backbone, matmul_dtype(precision, backbone.device))
+        self.decoders = DecoderPool(backbone, llama, bool(compile))
 
     def require_room(self, examples: int) -> None:
         if examples and not self.most_examples:
@@ -44,7 +44,7 @@ class Continuation:
             needed = row_length(((self.window,) * (examples + 1),), self.backbone.tokens.per_frame)
             raise PdeherdError(
                 f"{examples} examples and the query take {needed} tokens, but the context holds "
-                f"{self.backbone.context}, which is {self.most_examples} examples. "
+                f"{self.backbone.context_length}, which is {self.most_examples} examples. "
                 "Give fewer, or pretrain with longer train.packs on environments of more trajectories."
             )
 
@@ -53,32 +53,32 @@ class Continuation:
         self,
         tokens: FrameTokens,
         recent: Frames,
-        shown: Trajectories,
+        examples: Trajectories,
         known: int,
         steps: int,
         temperatures: Sequence[float],
         seeds: Sequence[int],
     ) -> Iterator[tuple[slice, Drawn]]:
-        """One continuation of each case at each temperature, from the latest of its `known` frames.
+        """One rollout of each case at each temperature, from the latest of its `known` frames.
 
         Past the window, the model goes on from its latest frames, so memory does not grow with `steps`. Any number
         of cases and draws may be given: they run in batches that fit, which changes results only by rounding.
         """
         backbone, draws = self.backbone, len(temperatures)
         generators = [torch.Generator().manual_seed(int(seed)) for seed in seeds]
-        scale = backbone.scale_of(torch.cat([shown.flatten(1, 2), recent], 1), tokens)
-        shown, recent, done = scale.apply(shown), scale.apply(recent)[:, None], 0
+        scale = backbone.scale_of(torch.cat([examples.flatten(1, 2), recent], 1), tokens)
+        examples, recent, done = scale.apply(examples), scale.apply(recent)[:, None], 0
         while done < steps:
             kept = known + done
             if kept >= self.window:
                 kept = max(self.window // 2, self.window - (steps - done))
             count = min(steps - done, self.window - kept)
             # Examples keep pace with the query for as long as their frames last.
-            start = max(0, min(known + done - kept, shown.shape[2] - self.window))
+            start = max(0, min(known + done - kept, examples.shape[2] - self.window))
             size = draws, count * backbone.units_per_frame, backbone.noise_per_unit(tokens)
             noise = torch.stack([torch.randn(size, generator=generator) for generator in generators])
-            recent, examples = recent[:, :, recent.shape[2] - kept :], shown[:, :, start : start + self.window]
-            new = self._continue(tokens, examples, recent, noise, torch.tensor(temperatures))
+            recent, in_window = recent[:, :, recent.shape[2] - kept :], examples[:, :, start : start + self.window]
+            new = self._continue(tokens, in_window, recent, noise, torch.tensor(temperatures))
             yield slice(done, done + count), scale.undo(new)
             recent, done = torch.cat([recent.expand(-1, draws, -1, -1, -1), new], 2), done + count
 
@@ -101,9 +101,9 @@ class Continuation:
 
         def run(rows: slice, own: slice) -> None:
             drawn = noise[rows, own]
-            session = self.sessions.get(tokens, replace(shape, cases=len(drawn), draws=drawn.shape[1]))
-            shown = examples[torch.arange(rows.start, rows.stop, device=examples.device) // branches]
-            new[rows, own] = session.run(shown, history[rows], drawn.flatten(0, 1), temperatures[rows, own].flatten())
+            decoder = self.decoders.get(tokens, replace(shape, cases=len(drawn), draws=drawn.shape[1]))
+            prompt = examples[torch.arange(rows.start, rows.stop, device=examples.device) // branches]
+            new[rows, own] = decoder.run(prompt, history[rows], drawn.flatten(0, 1), temperatures[rows, own].flatten())
 
-        self.sessions.in_batches(tokens, shape, branches, run)
+        self.decoders.in_batches(tokens, shape, branches, run)
         return new.view(cases, -1, *new.shape[2:])

@@ -20,11 +20,11 @@ BLUR = 0.01
 Components = Float[Tensor, "*lead component code"]
 
 
-class Mixture(ContinuousBackbone):
+class GaussianMixture(ContinuousBackbone):
     """Each component is a diagonal Gaussian around the same cell of the frame before."""
 
-    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context: int) -> None:
-        super().__init__(settings, tokens, context, vectors=3)
+    def __init__(self, settings: ModelSettings, tokens: FrameTokens, context_length: int) -> None:
+        super().__init__(settings, tokens, context_length, vectors=3)
         self.means = nn.Linear(settings.width, settings.components * tokens.code)
         self.log_deviations = zeroed(nn.Linear(settings.width, settings.components * tokens.code))
         self.logits = zeroed(nn.Linear(settings.width, settings.components))
@@ -57,8 +57,8 @@ class Mixture(ContinuousBackbone):
         logits, means, deviations = self._mixture(hidden, F.pad(tokens, (0, 0, 0, 0, 1, -1)))
         standard = (tokens[..., None, :] - means) / deviations
         log_density = -fields(standard.square() / 2 + deviations.log() + math.log(2 * math.pi) / 2).sum(-1)
-        surprise = -(logits.log_softmax(-1) + log_density).logsumexp(-1) / fields(tokens).shape[-1]
-        return {"loss": row_mean(surprise, present[..., None, None] * known)}
+        nll = -(logits.log_softmax(-1) + log_density).logsumexp(-1) / fields(tokens).shape[-1]
+        return {"loss": row_mean(nll, present[..., None, None] * known)}
 
     def draw(
         self,

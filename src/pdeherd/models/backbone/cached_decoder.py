@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pdeherd.models.backbone.context import Context
-from pdeherd.models.backbone.decoder import Cache, Decoder
+from pdeherd.models.backbone.fused_llama import Cache, FusedLlama
 from pdeherd.models.backbone.layout import row_length
 from pdeherd.models.backbone.llama import Backbone, Hidden, Trajectories
 from pdeherd.runtime.acceleration import CudaGraph, can_compile, compiled
@@ -49,30 +49,30 @@ def interleaves_draws(backbone: Backbone, compile: bool) -> bool:
     return not backbone.whole_frames and (compile or backbone.device.type == "cuda")
 
 
-def bytes_needed(backbone: Backbone, decoder: Decoder, shape: PromptShape, compile: bool, tokens: FrameTokens) -> int:
-    """An estimate of a session's peak: its caches, and the activations of a prefill or of a step."""
+def bytes_needed(backbone: Backbone, llama: FusedLlama, shape: PromptShape, compile: bool, tokens: FrameTokens) -> int:
+    """An estimate of a decoder's peak: its caches, and the activations of a prefill or of a step."""
     settings, per_frame = backbone.settings, tokens.per_frame
     length, new = row_length((shape.sequence,), per_frame), shape.new_frames * per_frame
     cached = length + (shape.draws - 1) * (new if interleaves_draws(backbone, compile) else length)
-    caches = cached * 2 * settings.depth * settings.width * decoder.dtype.itemsize
+    caches = cached * 2 * settings.depth * settings.width * llama.dtype.itemsize
     if backbone.device.type == "cpu":  # its caches are fp32, and its batches too small for the rest to matter
-        return shape.cases * caches * 4 // decoder.dtype.itemsize
+        return shape.cases * caches * 4 // llama.dtype.itemsize
     in_flight = max(min(length - new, PREFILL_CHUNK + per_frame), shape.draws * per_frame // backbone.units_per_frame)
     activations = 4 * in_flight * (8 * settings.width + 3 * settings.mlp_width)
     inputs = 4 * length * (3 * settings.width + (16 + 4 * shape.draws) * tokens.code)
     return shape.cases * (caches + activations + inputs)
 
 
-class Session:
+class CachedDecoder:
     """Reads each case's prompt once, and continues it `draws` times in one batch.
 
     It holds no reference to itself, so its memory is freed as soon as it is dropped.
     """
 
     def __init__(
-        self, backbone: Backbone, decoder: Decoder, shape: PromptShape, compile: bool, kind: FrameTokens | None = None
+        self, backbone: Backbone, llama: FusedLlama, shape: PromptShape, compile: bool, kind: FrameTokens | None = None
     ) -> None:
-        self.backbone, self.decoder, self.shape = backbone, decoder, shape
+        self.backbone, self.llama, self.shape = backbone, llama, shape
         tokens, device, self.lag = kind or backbone.tokens, backbone.device, backbone.units_per_frame
         frames, rows = shape.known_frames + shape.new_frames, shape.cases * shape.draws
         self.layout, self.tables = backbone.lay_out((shape.sequence,), tokens)
@@ -99,17 +99,17 @@ class Session:
         cache_dtype = None if self.is_static else torch.float32
         # Token by token on a CPU, the draws read their prompt from a cache of its own.
         shares_prompt = not self.is_static and self.unit_length == 1 and shape.draws > 1
-        self.prompts = decoder.new_caches(shape.cases, self.prompt_length, cache_dtype) if shares_prompt else []
+        self.prompts = llama.new_caches(shape.cases, self.prompt_length, cache_dtype) if shares_prompt else []
         passes = shape.new_frames * self.lag
         size = (shape.cases, self.prompt_length + passes * shape.draws)
-        self.caches = decoder.new_caches(*(size if self.is_interleaved else (rows, len(self.layout))), cache_dtype)
+        self.caches = llama.new_caches(*(size if self.is_interleaved else (rows, len(self.layout))), cache_dtype)
         self.slots = torch.arange(max(len(self.layout), self.caches[0].shape[3]), device=device)
 
         self.has_kernels = self.is_interleaved and on_gpu and can_compile(device)
         self.kernels_checked = False
-        self.step: Callable[[Session], None] = Session._step
+        self.step: Callable[[CachedDecoder], None] = CachedDecoder._step
         if compile and not self.has_kernels:
-            self.step = compiled(Session._step, device)
+            self.step = compiled(CachedDecoder._step, device)
         self.prefill_graph = _graph(device, shape.cases * self.prompt_length, 1)
         self.step_graph = _graph(device, rows * self.unit_length, passes)
 
@@ -158,7 +158,7 @@ class Session:
             visible = self.slots[:end] < self.layout.end_visible[start:end, None]
             tables = self.tables.map(lambda table: table[:, start:end])  # noqa: B023
             first_draws: list[Cache] = [cache[:, :, 0, :, :end] for cache in by_case]
-            hidden = self.decoder(prompt[:, start:end], tables, first_draws, self.slots[start:end], visible)
+            hidden = self.llama(prompt[:, start:end], tables, first_draws, self.slots[start:end], visible)
         for cache in by_case:
             if cache.shape[2] > 1:
                 cache[:, :, 1:, :, :end] = cache[:, :, :1, :, :end].clone()
@@ -180,10 +180,10 @@ class Session:
     def _read_by_row(self, hidden: Hidden, positions: Int[Tensor, " new"]) -> Hidden:
         tables = self.tables.map(lambda table: table.index_select(1, positions))
         if self.is_static:
-            return self.decoder(hidden, tables, self.caches, positions, self.slots <= positions[-1:, None])
+            return self.llama(hidden, tables, self.caches, positions, self.slots <= positions[-1:, None])
         filled = int(positions[-1]) + 1
         caches = [cache[:, :, :, :filled] for cache in self.caches]
-        return self.decoder(hidden, tables, caches, positions, None, self.prompts)
+        return self.llama(hidden, tables, caches, positions, None, self.prompts)
 
     def _read_interleaved(self, hidden: Float[Tensor, "row 1 width"], position: Int[Tensor, " 1"]) -> Hidden:
         if self.has_kernels and not self.kernels_checked:
@@ -210,9 +210,7 @@ class Session:
         from pdeherd.models.backbone.token_kernels import decode_token
 
         by_case = hidden.view(self.shape.cases, self.shape.draws, -1)
-        return decode_token(self.decoder, by_case, self.tables, self.caches, position, self.prompt_length).view_as(
-            hidden
-        )
+        return decode_token(self.llama, by_case, self.tables, self.caches, position, self.prompt_length).view_as(hidden)
 
     def _read_by_pytorch(self, hidden: Float[Tensor, "row 1 width"], position: Int[Tensor, " 1"]) -> Hidden:
         draws, prompt = self.shape.draws, self.prompt_length
@@ -220,7 +218,7 @@ class Session:
         slots, new = self.slots[: self.caches[0].shape[3]], prompt + (position - prompt) * draws + self.slots[:draws]
         visible = (slots < prompt) | ((slots <= new[:, None]) & ((new[:, None] - slots) % draws == 0))
         tables = self.tables.map(lambda table: table.index_select(1, position))
-        return self.decoder(by_case, tables, self.caches, new, visible).view(hidden.shape)
+        return self.llama(by_case, tables, self.caches, new, visible).view(hidden.shape)
 
     def _draw(self, hidden: Float[Tensor, "row token width"], context: Context) -> None:
         index = self.drawn + self.shape.known_frames * self.lag

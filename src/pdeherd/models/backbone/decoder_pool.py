@@ -1,4 +1,4 @@
-"""Dividing a rollout into batches that fit in memory, and keeping their sessions for reuse within a bound."""
+"""Dividing a rollout into batches that fit in memory, and keeping their decoders for reuse within a bound."""
 
 import math
 from collections.abc import Callable
@@ -8,35 +8,35 @@ from itertools import pairwise, product
 
 import torch
 
-from pdeherd.models.backbone.decoder import Decoder
-from pdeherd.models.backbone.llama import Backbone
-from pdeherd.models.backbone.session import (
+from pdeherd.models.backbone.cached_decoder import (
     MOST_INTERLEAVED_DRAWS,
+    CachedDecoder,
     PromptShape,
-    Session,
     bytes_needed,
     interleaves_draws,
 )
+from pdeherd.models.backbone.fused_llama import FusedLlama
+from pdeherd.models.backbone.llama import Backbone
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.memory import free_bytes, is_out_of_memory
 from pdeherd.tokenizers.base import FrameTokens
 
 # Larger batches are no faster: on a CPU they leave the cache, and a GPU is already full.
 BATCH_BYTES = {"cpu": 96 << 20, "cuda": 8 << 30}
-# For all kept sessions together, and so for one case with its draws.
+# For all kept decoders together, and so for one case with its draws.
 POOL_BYTES = {"cpu": 512 << 20, "cuda": 16 << 30}
 SHARE_OF_FREE_MEMORY = 0.5
-MOST_ROWS, MOST_SESSIONS = 4096, 6
+MOST_ROWS, MOST_DECODERS = 4096, 6
 
 
-class SessionPool:
-    def __init__(self, backbone: Backbone, decoder: Decoder, compile: bool) -> None:
-        self.backbone, self.decoder, self.compile, self.device = backbone, decoder, compile, backbone.device
+class DecoderPool:
+    def __init__(self, backbone: Backbone, llama: FusedLlama, compile: bool) -> None:
+        self.backbone, self.llama, self.compile, self.device = backbone, llama, compile, backbone.device
         self.limit = POOL_BYTES[self.device.type]
-        self.kept: dict[tuple[FrameTokens, PromptShape], Session] = {}  # the least recently used comes first
+        self.kept: dict[tuple[FrameTokens, PromptShape], CachedDecoder] = {}  # the least recently used comes first
 
     def _bytes(self, tokens: FrameTokens, shape: PromptShape) -> int:
-        return bytes_needed(self.backbone, self.decoder, shape, self.compile, tokens)
+        return bytes_needed(self.backbone, self.llama, shape, self.compile, tokens)
 
     def _kept_bytes(self) -> int:
         return sum(self._bytes(*key) for key in self.kept)
@@ -44,15 +44,15 @@ class SessionPool:
     def _room(self) -> int:
         return min(self.limit, int(SHARE_OF_FREE_MEMORY * (free_bytes(self.device) + self._kept_bytes())))
 
-    def get(self, tokens: FrameTokens, shape: PromptShape) -> Session:
-        session = self.kept.pop((tokens, shape), None)
-        if session is None:
+    def get(self, tokens: FrameTokens, shape: PromptShape) -> CachedDecoder:
+        decoder = self.kept.pop((tokens, shape), None)
+        if decoder is None:
             room = self._room() - self._bytes(tokens, shape)
-            while self.kept and (len(self.kept) >= MOST_SESSIONS or self._kept_bytes() > room):
+            while self.kept and (len(self.kept) >= MOST_DECODERS or self._kept_bytes() > room):
                 del self.kept[next(iter(self.kept))]
-            session = Session(self.backbone, self.decoder, shape, self.compile, tokens)
-        self.kept[tokens, shape] = session
-        return session
+            decoder = CachedDecoder(self.backbone, self.llama, shape, self.compile, tokens)
+        self.kept[tokens, shape] = decoder
+        return decoder
 
     def _batch_shape(self, tokens: FrameTokens, whole: PromptShape, together: int) -> PromptShape:
         """The largest batch. At least `together` cases share one if memory allows, as their draws did before."""
