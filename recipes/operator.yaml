@@ -3,7 +3,7 @@ description: A small learned operator, integrated in substeps, with a code that 
 
 head: {kind: operator}
 finetune: {lora_rank: 8, example_frames: 4}
-train: {rate: 0.04, adam_ratio: 0.5, weight_decay: 0, schedule: cosine, from_start: 0.3}
+train: {optimizer: soap, rate: 0.025, adam_ratio: 0.8, weight_decay: 0, schedule: cosine, from_start: 0.3}
 
 by_size:
   smoke:

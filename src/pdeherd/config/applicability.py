@@ -47,8 +47,8 @@ def unused_keys(settings: "Settings") -> Iterator[tuple[str, str]]:
     for name, train in (("train", settings.train), ("tokenizer.train", tokenizer.train)):
         if train.seconds:
             yield f"{name}.epochs", f"{name}.seconds sets the length"
-        if train.optimizer != "muon":
-            yield f"{name}.adam_ratio", f"it is for {name}.optimizer=muon"
+        if train.optimizer == "adamw":
+            yield f"{name}.adam_ratio", f"it is for {name}.optimizer=muon or soap"
     if not settings.hub.repo:
         yield "hub.every", "there is no hub.repo to upload to"
     if len(settings.datasets) == len(settings.mixture.datasets):

@@ -19,7 +19,7 @@ class TrainSettings(Section):
     epochs: PositiveFloat | None = None
     batch: PositiveInt = 8
     accumulation: PositiveInt = 1
-    optimizer: Literal["muon", "adamw"] = "muon"
+    optimizer: Literal["muon", "adamw", "soap"] = "muon"
     rate: PositiveFloat = 1e-2
     adam_ratio: PositiveFloat = 0.3
     weight_decay: NonNegativeFloat = 0.02

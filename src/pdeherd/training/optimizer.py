@@ -1,4 +1,4 @@
-"""Muon for the hidden matrices and AdamW for the rest, giving the same update on whole or partitioned weights."""
+"""Muon or SOAP for the weights that suit them and AdamW for the rest, alike on whole and on partitioned weights."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,11 +14,13 @@ from torch.optim.adamw import adamw
 
 from pdeherd.config.settings import TrainSettings
 from pdeherd.runtime.acceleration import matmul_dtype
+from pdeherd.runtime.errors import PdeherdError
+from pdeherd.training import soap
+from pdeherd.training.soap import Flat, Soap
 from pdeherd.training.task import Task
 
 MOMENTUM = 0.95
 LARGEST_GROUP = 1 << 26  # numbers; a group is whole on every rank while it is orthogonalised
-Flat = Float[Tensor, " number"]
 
 
 def orthogonalise(matrices: Float[Tensor, "matrix rows columns"]) -> Float[Tensor, "matrix rows columns"]:
@@ -59,6 +61,7 @@ class Group:
 
     weights: dict[str, nn.Parameter]
     hidden: bool
+    is_coupled: bool = False
     partition: Partition | None = None
     moments: dict[str, Flat] = field(default_factory=dict)
 
@@ -80,13 +83,27 @@ class Group:
         return {name: piece.view(shape) for name, piece, shape in zip(self.weights, pieces, self.shapes, strict=True)}
 
 
-def _groups(task: Task) -> list[Group]:
+def _coupled_groups(task: Task) -> list[Group]:
+    """Neighbours in the task's list share a covariance, for as long as they fit into one."""
+    names = {id(weight): name for name, weight in task.named_parameters()}
+    packed: list[dict[str, nn.Parameter]] = []
+    for weight in (weight for weight in task.coupled_weights() if weight.numel() <= soap.LARGEST):
+        if not packed or sum(each.numel() for each in (weight, *packed[-1].values())) > soap.LARGEST:
+            packed.append({})
+        packed[-1][names[id(weight)]] = weight
+    if not packed:
+        raise PdeherdError("The optimizer soap is for a few thousand weights, as an operator has. Use muon or adamw.")
+    return [Group(weights, hidden=False, is_coupled=True) for weights in packed]
+
+
+def _groups(task: Task, settings: TrainSettings) -> list[Group]:
+    groups = _coupled_groups(task) if settings.optimizer == "soap" else []
+    taken = {name for group in groups for name in group.weights}
     inside_blocks = {id(weight) for block in task.blocks() for weight in block.parameters()}
     by_shape: dict[torch.Size | None, list[tuple[str, nn.Parameter]]] = defaultdict(list)
     for name, weight in task.named_parameters():
-        if weight.requires_grad:
+        if weight.requires_grad and name not in taken:
             by_shape[weight.shape if id(weight) in inside_blocks and weight.ndim > 1 else None].append((name, weight))
-    groups = []
     for shape, named in by_shape.items():
         count = max(1, LARGEST_GROUP // shape.numel()) if shape else len(named)
         groups += [Group(dict(named[at : at + count]), shape is not None) for at in range(0, len(named), count)]
@@ -100,15 +117,20 @@ class Optimizer(torch.optim.Optimizer):
     """
 
     def __init__(self, task: Task, settings: TrainSettings, device: torch.device) -> None:
-        self.groups, self.settings, self.device = _groups(task), settings, device
+        self.groups, self.settings, self.device = _groups(task, settings), settings, device
         listed = [{"params": list(group.weights.values()), "index": at} for at, group in enumerate(self.groups)]
         super().__init__(listed, {"lr": settings.rate})
         self.rate, self.count = torch.zeros((), device=device), torch.zeros((), device=device)
+        self.soaps: dict[int, Soap] = {}  # by the index of their group
         self.dtype = matmul_dtype(settings.precision, device)
 
     def start(self, saved: dict[str, Tensor]) -> None:
         """Set the moments, from a checkpoint or to zero. Call it once the groups have their partitions."""
-        for group in self.groups:
+        for at, group in enumerate(self.groups):
+            if group.is_coupled:
+                own = {name.split("/")[-1]: saved[name] for name in saved if name.startswith(f"soap/{at}/")}
+                self.soaps[at] = Soap(sum(group.sizes), self.device, own)
+                continue
             for moment in ("first",) if self._uses_muon(group) else ("first", "second"):
                 pieces = [saved[f"{moment}/{name}"].flatten() for name in group.weights] if saved else None
                 whole = torch.cat(pieces) if pieces else torch.zeros(sum(group.sizes))
@@ -120,9 +142,15 @@ class Optimizer(torch.optim.Optimizer):
             for group in self.groups
             for moment, part in group.moments.items()
             for name, tensor in group.by_name(part).items()
+        } | {
+            f"soap/{at}/{name}": tensor.to("cpu", copy=True)
+            for at, each in self.soaps.items()
+            for name, tensor in each.state.items()
         }
 
     def schedule(self, step: int, rate: float) -> None:
+        for each in self.soaps.values() if soap.is_renewal(step) else ():
+            each.renew_basis()
         self.count.fill_(step)
         self.rate.fill_(rate)
 
@@ -131,7 +159,16 @@ class Optimizer(torch.optim.Optimizer):
         for listed in self.param_groups:
             if weights := listed["params"]:
                 group = self.groups[listed["index"]]
-                (self._muon if self._uses_muon(group) else self._adamw)(group, weights)
+                if group.is_coupled:
+                    self._soap(group, self.soaps[listed["index"]], weights)
+                else:
+                    (self._muon if self._uses_muon(group) else self._adamw)(group, weights)
+
+    def _soap(self, group: Group, rule: Soap, weights: list[Any]) -> None:
+        gradient = group.whole(torch.cat([weight.grad.flatten() for weight in weights]))
+        torch._foreach_sub_(
+            weights, _shaped_like(self.rate * group.part(rule.direction(gradient, self.count)), weights)
+        )
 
     def _uses_muon(self, group: Group) -> bool:
         return group.hidden and self.settings.optimizer == "muon"
@@ -147,7 +184,7 @@ class Optimizer(torch.optim.Optimizer):
         torch._foreach_sub_(weights, _shaped_like(direction, weights))
 
     def _adamw(self, group: Group, weights: list[Any]) -> None:
-        beside_muon = self.settings.optimizer == "muon"
+        is_alone = self.settings.optimizer == "adamw"
         adamw(
             weights,
             [weight.grad for weight in weights],
@@ -159,8 +196,8 @@ class Optimizer(torch.optim.Optimizer):
             capturable=self.device.type == "cuda",
             amsgrad=False,
             beta1=0.9,
-            beta2=0.95 if beside_muon else 0.999,
-            lr=self.rate * self.settings.adam_ratio if beside_muon else self.rate,
+            beta2=0.999 if is_alone else 0.95,
+            lr=self.rate if is_alone else self.rate * self.settings.adam_ratio,
             weight_decay=self.settings.weight_decay if group.hidden else 0.0,
             eps=1e-8,
             maximize=False,

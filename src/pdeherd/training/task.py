@@ -34,5 +34,9 @@ class Task(nn.Module, ABC):
     def blocks(self) -> list[nn.Module]:
         """The repeated hidden blocks: Muon updates their matrices, and ZeRO-3 gathers them one at a time."""
 
+    def coupled_weights(self) -> list[nn.Parameter]:
+        """The few weights that SOAP updates, with those that act together next to each other."""
+        return []
+
     def compile_blocks(self) -> None:
         """Switch to compiled code, where that repays its start-up."""

@@ -122,6 +122,10 @@ class Head(nn.Module, ABC):
         """Its repeated hidden blocks, whose matrices Muon updates. All other weights are updated by AdamW."""
         return []
 
+    def coupled_weights(self) -> list[nn.Parameter]:
+        """The few weights that `train.optimizer=soap` updates, with those that act together next to each other."""
+        return []
+
     @abstractmethod
     def row(self, episode: Episode) -> BatchRow:
         """Named arrays, of the same shapes in every row. They are stacked into a batch and moved to the device."""

@@ -68,6 +68,9 @@ class HeadTask(Task):
     def blocks(self) -> list[nn.Module]:
         return [*self.head.blocks(), *(self.attachment.backbone.layers if self.attachment else ())]
 
+    def coupled_weights(self) -> list[nn.Parameter]:
+        return self.head.coupled_weights()
+
     def compile_blocks(self) -> None:
         self.head.compile_blocks()
         if self.attachment:

@@ -70,6 +70,12 @@ class OperatorHead(Head):
         operator = self.operator
         return [operator.hidden, nn.ParameterList([operator.before, operator.after, operator.output.shared])]
 
+    def coupled_weights(self) -> list[nn.Parameter]:
+        operator = self.operator
+        filters = [operator.after, operator.before]  # the most numerous, and so the first to be left apart
+        apart = {id(weight) for weight in (*filters, operator.places)}
+        return [*(weight for weight in self.parameters() if id(weight) not in apart), *filters]
+
     def start_from(self, split: CachedSplit, samples: Samples) -> None:
         self.scaling.fit_values(samples)
         self.systems.fill_(min(len(split.dataset.groups), self.settings.systems))
