@@ -142,6 +142,13 @@ def test_a_runs_config_and_a_models_recipe_need_no_recipe(tmp_path, monkeypatch,
     assert shareable(compose({"recipe": tmp_path / "card.yaml"})) == shareable(settings)
 
 
+def test_a_runs_config_finds_its_shards_from_any_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(RELEASED / "1")
+    write_settings(tmp_path, smoke("shards.source=herd_1d/shards"))
+    monkeypatch.chdir(tmp_path)
+    assert Path(compose({"recipe": "config.yaml"}).shards.source).samefile(RELEASED / "1/herd_1d/shards")
+
+
 def test_changes_to_a_runs_config_are_applied_or_refused(tmp_path):
     write_settings(tmp_path, smoke())
     config = tmp_path / "config.yaml"

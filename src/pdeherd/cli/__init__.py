@@ -1,6 +1,7 @@
 """The `pdeherd` command. Each subcommand imports what it needs, so help comes at once."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -9,7 +10,7 @@ from importlib.metadata import version
 from pdeherd.runtime.errors import Interrupted, PdeherdError
 
 EXIT_INTERRUPTED = 75  # EX_TEMPFAIL, on which the Slurm job script requeues
-# The module here that holds each one, what it does, and an example.
+# For each subcommand: the module that holds it, what it does, and an example.
 COMMANDS = {
     "recipes": ("recipes", "list the recipes, or print the settings of one", "recipe=zebra_2d size=paper"),
     "generate": ("stages", "solve a built-in equation", "data=burgers output=data/burgers"),
@@ -18,7 +19,7 @@ COMMANDS = {
     "shard": ("stages", "write the token shards", "recipe=zebra_1d data=heat"),
     "pretrain": ("stages", "run every missing stage, then evaluate", "recipe=herd_1d data=heat output=runs/heat"),
     "finetune": ("stages", "adapt a pretrained model, or train a head", "backbone=herd-1d data.path=mine.h5"),
-    "evaluate": ("evaluate", "measure a model and write a report", "model=runs/demo evaluation.examples=3"),
+    "evaluate": ("stages", "measure a model and write a report", "model=runs/demo evaluation.examples=3"),
     "forecast": ("forecast", "forecast from files", "model=runs/demo history=u0.npy examples=shown.npy steps=9"),
     "push": ("push", "upload a model or token shards to the hub", "model=runs/demo hub.repo=org/name"),
     "submit": ("submit", "run the stages as Slurm jobs", "recipe=herd_2d slurm.profile=gpu slurm.nodes=2 --dry-run"),
@@ -47,10 +48,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         overrides = parse([*parsed.overrides, *stragglers])
         if getattr(parsed, "dry_run", False):
             overrides["slurm.dry_run"] = "true"
+        if parsed.command == "finetune" or (parsed.command == "submit" and overrides.get("backbone", "null") != "null"):
+            overrides = {"recipe": "adapt"} | overrides
         (_sweep if getattr(parsed, "multirun", False) else _run)(parsed.command, overrides)
     except Interrupted as stop:
         print(f"{stop} Run the same command to go on.", file=sys.stderr)
         sys.exit(EXIT_INTERRUPTED)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except PdeherdError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
@@ -66,14 +71,12 @@ def _run(command: str, overrides: dict[str, str]) -> None:
 
 
 def _sweep(command: str, overrides: dict[str, str]) -> None:
-    """A run that fails, as by too high a learning rate, does not hold up the others."""
+    """A run that fails, for example because it diverges, does not stop the others."""
     from pdeherd.config.compose import compose
     from pdeherd.config.sweeps import sweep
     from pdeherd.pipeline.recipe_choice import with_recipe
     from pdeherd.runtime.console import say
 
-    adapts = command == "finetune" or (command == "submit" and "backbone" in overrides)
-    overrides = {"recipe": "adapt"} | overrides if adapts else overrides
     runs, failed = sweep(overrides, lambda own: compose(with_recipe(own))), []
     for number, (name, own) in enumerate(runs.items(), 1):
         say(f"Run {number} of {len(runs)}: {name}")

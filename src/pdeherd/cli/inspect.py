@@ -63,19 +63,16 @@ def _fields(dataset: Dataset) -> Iterator[str]:
         low, high, (total, known, size, missing) = own[:, 0].min(), own[:, 1].max(), own[:, 2:].sum(0)
         units = dataset.labels.attributes.get(name, {}).get("units", "").strip()
         facts = [f"from {low:.7g} to {high:.7g} {units}".strip(), f"mean {total / known:.7g}"] if known else []
-        facts += [f"{1 - known / size:.1%} masked"] * (known < size).item()
-        facts += [f"no values in {missing:.0f} of the frames"] * bool(missing)
+        if known < size:
+            facts.append(f"{1 - known / size:.1%} masked")
+        if missing:
+            facts.append(f"no values in {missing:.0f} of the frames")
         yield f"  {name}: {', '.join(facts)}"
 
 
 def _summary(field: Float[np.ndarray, "time *space"]) -> tuple[float, ...]:
+    """Its least and greatest value, sum, known values, all values, and frames without any value."""
     is_known = ~np.isnan(field)
     known, missing = field[is_known], (~is_known.reshape(len(field), -1).any(1)).sum()
-    return (
-        known.min(initial=np.inf),
-        known.max(initial=-np.inf),
-        known.sum(dtype=float),
-        known.size,
-        field.size,
-        missing,
-    )
+    low, high = known.min(initial=np.inf), known.max(initial=-np.inf)
+    return low, high, known.sum(dtype=float), known.size, field.size, missing

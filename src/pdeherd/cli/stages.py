@@ -1,4 +1,4 @@
-"""`pdeherd generate`, `tokenize`, `shard`, `pretrain` and `finetune`."""
+"""`pdeherd generate`, `tokenize`, `shard`, `pretrain`, `finetune` and `evaluate`."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 from pdeherd.config.compose import compose
 from pdeherd.config.settings import Settings
-from pdeherd.pipeline.launching import started
 from pdeherd.pipeline.recipe_choice import with_recipe
-from pdeherd.pipeline.train import complete_run
+from pdeherd.pipeline.train import complete_run, started
 from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import copy_unless_there
@@ -39,7 +38,7 @@ def generate(overrides: dict[str, str]) -> None:
 
 
 def _stages(settings: Settings, world: "World", name: str) -> Iterator[tuple["Stages", Path | None]]:
-    """Of each dataset, with the folder that its result is copied to. All stages can thus be given one output."""
+    """The stages of each dataset, and the subfolder of `output` that their result is copied to."""
     from pdeherd.pipeline.stages import stages_of
 
     if settings.head.kind and not settings.head.has_tokenizer:
@@ -72,13 +71,18 @@ def shard(overrides: dict[str, str]) -> None:
             world.on_first_rank(lambda: push_folder(shards.folder, "dataset", repo, settings.hub.private))
 
 
-def pretrain(overrides: dict[str, str]) -> None:
-    complete_run(overrides)
+pretrain = finetune = complete_run  # the recipe says what is trained, and they differ only in its default
 
 
-def finetune(overrides: dict[str, str]) -> None:
-    """The recipe says what is trained, so this differs from `pretrain` only in its default."""
-    pretrain({"recipe": "adapt"} | overrides)
+def evaluate(overrides: dict[str, str]) -> None:
+    from pdeherd.pipeline.evaluate import evaluate as evaluate_model
+
+    source, output = (overrides.pop(key, None) for key in ("model", "output"))
+    if source is None and output is not None and (Path(output) / "model").is_dir():
+        source, output = output, None
+    if source is None:
+        raise PdeherdError("Name the model with model=FOLDER or model=org/name.")
+    evaluate_model(source, settings=overrides, output=output)
 
 
 def _export(artifact: Path, target: Path | None) -> None:

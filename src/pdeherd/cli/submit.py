@@ -52,21 +52,20 @@ def submit(overrides: dict[str, str]) -> None:
     if not is_yaml(overrides.get("recipe", "")):
         # The compute nodes decide the default size, not this machine.
         overrides.setdefault("size", "base" if cluster.gpus_per_node else "cpu")
-    if overrides.get("backbone", "null") != "null":
-        overrides.setdefault("recipe", "adapt")  # as for `finetune`, which is the last job
     overrides = with_recipe(overrides)
     with redirect_stdout(sys.stderr):  # a dry run prints nothing but commands
         settings = compose(overrides, cluster.nodes * cluster.ranks_per_node)
     folder = settings.folder.resolve()
     _check(settings, cluster, folder)
     overrides |= {"size": settings.size}
-    stages = ["generate"] * any(data.path is None for data in settings.datasets)
-    stages += ["tokenize"] * settings.head.has_tokenizer if settings.head.kind else ["tokenize", "shard"]
-    last = "finetune" if settings.head.kind or settings.backbone else "pretrain"
-    job = None
-    for stage in [*([] if settings.shards.source else stages), last]:
+    stages, job = _stages(settings), None
+    for stage in stages:
         # Earlier stages fill the cache; only the run itself has an output and goes to the hub.
-        own = {"output": str(folder)} if stage == last else {"output": "null", "hub.repo": "null", "hub.every": "null"}
+        own = (
+            {"output": str(folder)}
+            if stage == stages[-1]
+            else dict.fromkeys(("output", "hub.repo", "hub.every"), "null")
+        )
         command = _sbatch(cluster, stage, folder, job, overrides | own)
         if cluster.dry_run:
             print(shlex.join(command))
@@ -74,6 +73,17 @@ def submit(overrides: dict[str, str]) -> None:
         else:
             job = _run(command, folder)
             print(f"Submitted {stage} as job {job}; its log is {folder / 'slurm' / f'{stage}-{job}.log'}")
+
+
+def _stages(settings: Settings) -> list[str]:
+    is_head, has_no_shards = bool(settings.head.kind), not settings.shards.source
+    needed = {
+        "generate": has_no_shards and any(data.path is None for data in settings.datasets),
+        "tokenize": has_no_shards and (settings.head.has_tokenizer or not is_head),
+        "shard": has_no_shards and not is_head,
+        "finetune" if is_head or settings.backbone else "pretrain": True,
+    }
+    return [stage for stage, is_needed in needed.items() if is_needed]
 
 
 def _profile(name: str) -> Path:

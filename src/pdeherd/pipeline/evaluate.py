@@ -4,25 +4,26 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from pdeherd.config.compose import compose, import_named_plugins
 from pdeherd.config.overrides import apply, keys_of
 from pdeherd.config.settings import PATHS, Settings, shareable, stored_settings
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.readers.opening import contradicts_axes
+from pdeherd.data.readers.split_names import MAIN_SPLITS
+from pdeherd.data.survey import Survey
 from pdeherd.evaluation.measuring import measure
 from pdeherd.models.storage import Model, load
-from pdeherd.pipeline.arguments import as_overrides
-from pdeherd.pipeline.in_memory import PREFIX
-from pdeherd.pipeline.run_folder import settings_of
-from pdeherd.pipeline.scored_splits import ScoredSplits
-from pdeherd.pipeline.split_record import SplitRecord
+from pdeherd.pipeline.in_memory import PREFIX, as_overrides
+from pdeherd.pipeline.run_folder import SplitRecord, settings_of
 from pdeherd.pipeline.splits import Splits, record_of
-from pdeherd.runtime.acceleration import keep_freed_memory
 from pdeherd.runtime.errors import PdeherdError, unknown
 from pdeherd.runtime.files import require_absent
 from pdeherd.runtime.launch import launched
@@ -30,6 +31,7 @@ from pdeherd.runtime.model_folder import describe, model_folder
 from pdeherd.runtime.world import World
 
 OWN_KEYS = ("model", "revision", "output", "plugins", "data")
+SECTIONS = ("data.", "evaluation.")  # whose keys an evaluation may change
 NAMING_DATA = {"data", "data.path", "data.test_path"}
 OF_THE_RUN_ALONE = {"train_rows", "test_rows", "horizon", "label", *PATHS}  # they would drop parts of other data
 
@@ -48,15 +50,15 @@ def evaluate(
     own = dict(settings or {})
     import_named_plugins({"plugins": own.pop("plugins", [])})
     is_named, revision = isinstance(model, str | PathLike), own.pop("revision", None)
-    stored = Stored(model_folder(model, revision) if is_named else model.folder)  # type: ignore[arg-type, union-attr]
+    stored = StoredModel(model_folder(model, revision) if is_named else model.folder)  # type: ignore[arg-type, union-attr]
     source = own.get("data.path") if data is None else data
-    if source is not None and "data.axes" not in own:
+    if source is not None and "data.axes" not in own:  # the run's data.axes gives way to the labels of new data
         unnamed = {key: value for key, value in own.items() if key.removeprefix("data.") not in PATHS}
         reading = stored.settings(unnamed | {"data.path": PREFIX}).data
-        own |= {"data.axes": None} if contradicts_axes(source, reading) else {}
+        if contradicts_axes(source, reading):
+            own["data.axes"] = None
     overrides, _held = as_overrides(data, own, stored.settings)
     resolved = stored.settings(overrides)
-    keep_freed_memory()
     with launched() as world:
         target = world.on_first_rank(lambda: _target(output, stored.run))
         loaded: Any = model
@@ -72,7 +74,41 @@ def evaluate(
 
 
 @dataclass
-class Stored:
+class ScoredSplits(Splits):
+    """The splits that a finished model is evaluated on, which leave out what its run has seen."""
+
+    record: SplitRecord | None = None  # of the model's run, if that is at hand
+    is_own: bool = False  # whether these are the run's own data, and not ones that were named for the evaluation
+
+    @property
+    def has_training(self) -> bool:
+        return self.is_generated or self.surveys["train"] is not self.surveys["test"]
+
+    @cached_property
+    def surveys(self) -> dict[str, Survey]:
+        data, record = self.user_data, self.record
+        if self.is_own and (record is None or data.division in record.divisions):
+            return data.splits
+        splits = dict(data.named)
+        if "test" not in splits:
+            everything = splits["test"] = splits.pop("train")
+            if record and len(trained := everything.with_content(record.trained)):
+                splits["train"] = trained
+        elif not self.is_own:
+            data.say(f"Only the test split of {splits['train'].dataset.name} is scored, since the data name one.")
+        for name in [name for name in splits if name == "test" or name not in MAIN_SPLITS]:
+            if record:
+                splits[name] = data.unseen(splits[name], np.concatenate([record.trained, record.calibrated]))
+            splits[name] = data.without_short_runs(splits[name])
+        if self.is_own:
+            data.say("The data or their settings have changed since the run, which is scored on what it has not seen.")
+        if "train" in splits and len(splits["train"].without_content(splits["test"].hashes)[1]):
+            del splits["train"]  # the baselines may not learn from what is scored
+        return {"train": splits["test"], "validation": splits["test"]} | splits
+
+
+@dataclass
+class StoredModel:
     """A model's folder, and the run around it if that is at hand."""
 
     folder: Path
@@ -83,10 +119,13 @@ class Stored:
         return run if self.folder.resolve().name == "model" and (run / "config.yaml").exists() else None
 
     def settings(self, overrides: Mapping[str, Any]) -> Settings:
-        valid, overrides = [key for key in keys_of(Settings) if key.startswith(("data.", "evaluation."))], {**overrides}
+        """The settings that the model was trained with, and the overrides laid over them."""
+        overrides = dict(overrides)
         for key in overrides:
-            if key != "data" and not key.startswith(("data.", "evaluation.")):
-                raise unknown("key", key, [*OWN_KEYS, *valid])
+            if key != "data" and not key.startswith(SECTIONS):
+                raise unknown(
+                    "key", key, [*OWN_KEYS, *(each for each in keys_of(Settings) if each.startswith(SECTIONS))]
+                )
         trained = stored_settings(describe(self.folder)["recipe"])
         base = trained.model_dump()
         if self.run:  # a model does not say where its files were

@@ -1,4 +1,4 @@
-"""Validation and test data for files that name none."""
+"""Validation and test data for files that name none: whole trajectories, or the ends of a few long runs."""
 
 from dataclasses import replace
 
@@ -14,13 +14,13 @@ from pdeherd.runtime.errors import PdeherdError
 
 HELD_OUT_SHARE = 0.1
 LONGEST_PIECE, SHORTEST_PIECE, USUAL_PIECES = 16, 3, 10
-ENOUGH_PIECES = 256  # to train on; fewer are joined by overlapping ones
-SEASONS = (86400, 365.25 * 86400)  # in seconds
+ENOUGH_PIECES = 256  # to train on. If there are fewer, overlapping pieces are added
+SEASONS = (86400, 365.25 * 86400)  # a day and a year, in seconds
 Run = Int[np.ndarray, " part"]  # the trajectories that one run's gaps divide it into
 
 
 def long_runs(pool: Survey, held_out: int) -> list[Run]:
-    """The runs, if there are too few to give each split a pair, and they are long enough to be divided by time."""
+    """The runs to divide by time: none, unless they are too few to give each split two, and long enough to cut."""
     dataset, fewest = pool.dataset, 2 * (held_out + 1)
     if len(dataset.groups) >= fewest or dataset.frames.max() < SHORTEST_PIECE:
         return []
@@ -61,12 +61,12 @@ def by_trajectory(pool: Survey, names: list[str], seed: int) -> dict[str, Survey
 
 
 def by_time(pool: Survey, runs: list[Run], names: list[str]) -> dict[str, Survey]:
-    """The latest pieces are held out, at least two of each run, so that one is the other's example."""
+    """Hold out each run's latest pieces. A split gets at least two, so that one can be the other's example."""
     length, frames = _piece_length(pool, runs, 2 * (len(names) + 1)), pool.dataset.frames
     spans: dict[str, list[np.ndarray]] = {name: [] for name in names}
     ends = frames.copy()  # of what may be trained on
     for run in runs:
-        pieces = np.array([span for row in run for span in _back_from(row, frames[row], length)])
+        pieces = np.array([span for row in run for span in _pieces_ending_at(row, frames[row], length)])
         share = max(2, round(HELD_OUT_SHARE * len(pieces)))
         held_out = pieces[-share * len(names) :]
         for name, part in zip(names, np.split(held_out, len(names)), strict=True):
@@ -78,7 +78,7 @@ def by_time(pool: Survey, runs: list[Run], names: list[str]) -> dict[str, Survey
 
 
 def ends_held_out(pool: Survey, test: Survey) -> HeldOutEnds | None:
-    """If the test split is what `by_time` made of the pool, its pieces joined again, after the rest of their runs."""
+    """If `by_time` cut the test split from the ends of the pool's runs: those runs, and where their ends begin."""
     if test.facts is not pool.facts:
         return None
     ends, pieces = pool.starts + pool.dataset.frames, test.dataset.frames
@@ -93,15 +93,15 @@ def ends_held_out(pool: Survey, test: Survey) -> HeldOutEnds | None:
     return HeldOutEnds(pool.dataset.select(rows), firsts, int(pieces[0])) if is_at_ends else None
 
 
-def _back_from(row: int, end: int, length: int) -> list[tuple[int, int, int]]:
+def _pieces_ending_at(row: int, end: int, length: int) -> list[tuple[int, int, int]]:
     return [(row, first, first + length) for first in range(end % length, end - length + 1, length)]
 
 
 def _overlapping(pool: Survey, ends: Int[np.ndarray, " trajectory"], length: int) -> Survey:
-    """Pieces that start at each phase. A phase is an environment, so that no example shows its query's future."""
+    """Pieces at several offsets. Each offset is an environment of its own, so that no example overlaps its query."""
     count = int(np.clip(ENOUGH_PIECES // (ends // length).sum(), 1, length))
     phases = [
-        [span for row, end in enumerate(ends) for span in _back_from(row, end - shift, length)]
+        [span for row, end in enumerate(ends) for span in _pieces_ending_at(row, end - shift, length)]
         for shift in np.arange(count) * length // count
     ]
     train = pool.pieces([span for phase in phases for span in phase])
@@ -114,7 +114,7 @@ def _fewest_pieces(pool: Survey, runs: list[Run], length: int) -> int:
 
 
 def _piece_length(pool: Survey, runs: list[Run], fewest: int) -> int:
-    """About a tenth of a run. Where that can be, it is whole days or years, which keeps the pieces in phase."""
+    """About a tenth of a run, and whole days or years if possible, which keeps the pieces in phase."""
     usual = _fewest_pieces(pool, runs, 1) // USUAL_PIECES
     lengths = [each for each in range(SHORTEST_PIECE, LONGEST_PIECE + 1) if _fewest_pieces(pool, runs, each) >= fewest]
     in_phase = [length for length in lengths if _is_whole_seasons(length, pool.dataset.labels)]

@@ -26,8 +26,7 @@ from pdeherd.data.readers.split_names import MAIN_SPLITS
 from pdeherd.data.survey import Survey
 from pdeherd.data.units import Units
 from pdeherd.pipeline.holding_out import by_trajectory
-from pdeherd.pipeline.run_folder import as_stored, settings_of
-from pdeherd.pipeline.split_record import SPLIT
+from pdeherd.pipeline.run_folder import SPLIT, as_stored, settings_of
 from pdeherd.pipeline.user_data import UserData
 from pdeherd.runtime.files import write_json
 from pdeherd.runtime.model_folder import DESCRIPTION

@@ -40,7 +40,7 @@ def open_source(source: str, world: World) -> ShardSet:
     def fetch(name: str, sha256: str | None = None) -> None:
         (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / f".{path.name}.lock"):
-            if not (path.exists() and _is_whole(path.read_bytes(), sha256)):
+            if not (path.exists() and _is_intact(path.read_bytes(), sha256)):
                 content = manifest if name == "manifest.json" else _read(source, name, sha256)
                 with atomic(path) as scratch:
                     scratch.write_bytes(content)
@@ -50,7 +50,7 @@ def open_source(source: str, world: World) -> ShardSet:
     return ShardSet(folder, fetch)
 
 
-def _is_whole(content: bytes, sha256: str | None) -> bool:
+def _is_intact(content: bytes, sha256: str | None) -> bool:
     """A file without a checksum is JSON."""
     with suppress(ValueError):
         return hashlib.sha256(content).hexdigest() == sha256 if sha256 else bool(json.loads(content))
@@ -63,7 +63,7 @@ def _read(source: str, name: str, sha256: str | None = None) -> bytes:
     def read() -> bytes:
         with reported(f"read {name} from {source}"), xopen(f"{source.rstrip('/')}/{name}", "rb", block_size=0) as file:
             content = type(file).read(file)  # xopen replaces `file.read` by one that tries a dead stream again
-        if not _is_whole(content, sha256):
+        if not _is_intact(content, sha256):
             raise PdeherdError(f"{name} arrives damaged from {source}. Check the connection and the files there.")
         return content
 

@@ -42,9 +42,9 @@ class Run(ABC):
     """A subclass builds the stages before training, and says what is trained and how it is measured."""
 
     label: str
-    inputs: str  # stands for the content that is trained on
+    inputs: str  # a hash of the content that is trained on
     sources: Sequence[SplitSource]  # of each dataset
-    frames_per_row: float  # of a batch, over the number of views that each frame has
+    frames_per_row: float  # the frames in one sample of a batch, divided by the symmetry views of each frame
     tokenizer_folder: Path | None = None  # a trained tokenizer, of which the run keeps a copy
 
     def __init__(self, settings: Settings, world: World) -> None:
@@ -62,7 +62,7 @@ class Run(ABC):
 
     @abstractmethod
     def untrained(self) -> Task:
-        """It fails now, rather than after training, if the evaluation cannot be posed."""
+        """The task to train. It raises now, and not after training, if the model could not be evaluated."""
 
     @abstractmethod
     def model(self, weights: Weights, device: torch.device) -> storage.Model: ...
@@ -75,7 +75,7 @@ class Run(ABC):
         settings, world, folder = self.settings, self.world, self.folder
         with locked(world, folder):
             world.on_first_rank(lambda: check_free_or_same(folder, settings))  # another may have finished meanwhile
-            has_model = world.on_first_rank(self._has_whole_model)
+            has_model = world.on_first_rank(self._has_intact_model)
             if has_model and (figures := world.on_first_rank(self._figures)):
                 say(f"This run is complete. {summary(figures, folder)}")
             elif has_model and not world.on_first_rank(self.checkpoints.saved):
@@ -91,7 +91,7 @@ class Run(ABC):
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.folder / "checkpoints", self.settings.train.keep_checkpoints, self.inputs)
 
-    def _has_whole_model(self) -> bool:
+    def _has_intact_model(self) -> bool:
         if not (folder := self.folder / "model").exists():
             return False
         try:
@@ -106,7 +106,7 @@ class Run(ABC):
         return True
 
     def _figures(self) -> dict[str, Any] | None:
-        """Of a run that has all its results."""
+        """The content of evaluation.json, if the run has all its results."""
         with suppress(OSError, ValueError):
             if all((self.folder / name).stat().st_size for name in (*RESULTS, "model/README.md")):
                 return json.loads((self.folder / "evaluation.json").read_bytes())
@@ -115,7 +115,7 @@ class Run(ABC):
     def _train(self) -> Weights:
         settings, world, folder = self.settings, self.world, self.folder
         task, record = self.untrained(), record_of(self.sources, self.is_earlier)
-        world.on_first_rank(self.checkpoints.newest_whole)  # refuses changed data before anything is written
+        world.on_first_rank(self.checkpoints.newest_intact)  # refuses changed data before anything is written
         world.on_first_rank(lambda: run_folder.claim(folder, settings, self.tokenizer_folder, record))
         count = sum(weight.numel() for weight in task.parameters() if weight.requires_grad)
         say(f"{self.label} {count:,} parameters{'; compiling may hold up the first steps' * settings.train.compile}")

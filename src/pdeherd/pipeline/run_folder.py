@@ -1,21 +1,47 @@
 """The output folder of a run, which no other run may overwrite."""
 
+from base64 import b64decode, b64encode
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from pdeherd.config.overrides import flatten
 from pdeherd.config.settings import PATHS, Settings, applicable, learnt_by_run, stored_settings
 from pdeherd.config.yaml_files import as_yaml, read_yaml
 from pdeherd.pipeline.in_memory import is_in_memory
-from pdeherd.pipeline.split_record import SPLIT, SplitRecord
 from pdeherd.runtime.errors import PdeherdError
-from pdeherd.runtime.files import copy_unless_there, remove, write_text
+from pdeherd.runtime.files import copy_unless_there, read_versioned, remove, write_text, write_versioned
 from pdeherd.runtime.model_folder import DESCRIPTION, pinned
 
+SPLIT = "split.json"
 RESULTS = ("model", "evaluation.json", "report.html")
 CONTENTS = ("config.yaml", SPLIT, "metrics.jsonl", "checkpoints", *RESULTS)
 TOKENIZER_CONTENTS = {"codec.json", "weights.safetensors", "metrics.jsonl"}
+
+
+@dataclass(frozen=True)
+class SplitRecord:
+    """split.json: what a run was trained and calibrated on, by content. Releases up to 0.3 wrote none."""
+
+    is_earlier: bool  # whether such a release began the run, so that its data are divided and ordered as then
+    divisions: list[str]  # for each dataset of the user's, a key of its files and of how they were divided
+    trained: np.ndarray  # the survey's hash of every step
+    calibrated: np.ndarray
+
+    def write(self, folder: Path) -> None:
+        hashes = {name: b64encode(getattr(self, name).astype("<u8")).decode() for name in ("trained", "calibrated")}
+        write_versioned(folder / SPLIT, "split", vars(self) | hashes)
+
+    @classmethod
+    def read(cls, folder: Path) -> "SplitRecord | None":
+        if not (folder / SPLIT).exists():
+            return None
+        content = read_versioned(folder / SPLIT, "split")
+        trained, calibrated = (np.frombuffer(b64decode(content[name]), "<u8") for name in ("trained", "calibrated"))
+        return cls(content["is_earlier"], content["divisions"], trained, calibrated)
 
 
 def settings_of(folder: Path) -> Settings:
@@ -57,12 +83,15 @@ def check_free_or_same(folder: Path, settings: Settings) -> None:
     if not (has_progress(folder) and _is_run(folder)) and not _has_own_settings(folder):
         raise _holds_other(folder, taken)
     try:
-        earlier = settings_of(folder)
+        stored = settings_of(folder)
     except PdeherdError as error:
         raise PdeherdError(f"{_holds_other(folder, taken)} ({error})") from None
-    if not has_progress(folder):
-        return  # that run stopped before it had anything to keep
-    before, after = (flatten(learnt_by_run(each)) for each in (earlier, settings))
+    if has_progress(folder):  # or else that run stopped before it had anything to keep
+        _require_same_run(folder, stored, settings)
+
+
+def _require_same_run(folder: Path, stored: Settings, settings: Settings) -> None:
+    before, after = (flatten(learnt_by_run(each)) for each in (stored, settings))
     changed = [key for key in before | after if before.get(key) != after.get(key)]
     # A run that began without a ceiling on its epochs keeps its length, which its checkpoints hold.
     changed = [key for key in changed if before.get(key) or not key.endswith("train.epochs")]
@@ -87,7 +116,7 @@ def _holds_other(folder: Path, names: list[str]) -> PdeherdError:
 
 
 def kept_tokenizer(folder: Path, settings: Settings) -> Path | None:
-    """The copy that a run under way goes on with."""
+    """The run's own copy of its tokenizer, if it is being resumed."""
     tokenizer = folder / "tokenizer"
     return tokenizer if has_progress(folder) and _has_tokenizer(settings) and tokenizer.exists() else None
 
@@ -110,5 +139,7 @@ def as_stored(folder: Path, settings: Settings) -> dict[str, Any]:
     for data in (content["data"], *content["mixture"]["datasets"], *content["mixture"]["held_out"]):
         on_disk = [name for name in PATHS if data[name] and not is_in_memory(data[name])]
         data.update({name: str(Path(data[name]).expanduser().resolve()) for name in on_disk})
+    if (source := settings.shards.source) and (shards := Path(source).expanduser()).is_dir():
+        content["shards"]["source"] = str(shards.resolve())
     content["backbone"] = settings.backbone and pinned(settings.backbone)
     return content

@@ -21,7 +21,7 @@ from pdeherd.evaluation.sources import HeldOutEnds
 from pdeherd.physics.generate import GeneratedSplit
 from pdeherd.pipeline.holding_out import ends_held_out
 from pdeherd.pipeline.released import EarlierUserData
-from pdeherd.pipeline.split_record import SplitRecord
+from pdeherd.pipeline.run_folder import SplitRecord
 from pdeherd.pipeline.user_data import UserData
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import fingerprint
@@ -40,8 +40,8 @@ class Splits:
     settings: DataSettings
     world: World
     on_points: bool = False
-    like: FrameFormat | None = None  # of a tokenizer or a model that exists already, whose order and units are taken
-    is_earlier: bool = False  # for a run that release 0.3 began
+    like: FrameFormat | None = None  # of an existing tokenizer or model, whose order and units the data are given
+    is_earlier: bool = False  # whether files are divided as by release 0.3, for a run that it began
     truth: str = "data"
     notes: list[str] = field(default_factory=list)  # what was left out and why, once a split has been asked for
 
@@ -59,9 +59,9 @@ class Splits:
         dataset, settings = self.whole(name), self.settings
         if settings.horizon and name == "train":
             dataset = dataset.during(0, settings.horizon)
-        return self._as_taken(dataset, name)
+        return self._as_model_input(dataset, name)
 
-    def _as_taken(self, dataset: Dataset, name: str) -> Dataset:
+    def _as_model_input(self, dataset: Dataset, name: str) -> Dataset:
         settings = self.settings
         if self.on_points:
             return as_points(dataset, settings.observed, settings.seed + int(fingerprint(name), 16))
@@ -78,7 +78,7 @@ class Splits:
         if self.is_generated or settings.first_frame or settings.ends_only or settings.observed < 1:
             return None
         ends = ends_held_out(self.user_data.named["train"], self.surveys["test"])
-        return ends and replace(ends, runs=self._as_taken(replace(ends.runs, masked=self["test"].masked), "test"))
+        return ends and replace(ends, runs=self._as_model_input(replace(ends.runs, masked=self["test"].masked), "test"))
 
     def for_training(self, name: str) -> Dataset:
         """In float32, and without the offsets and scales that float32 could not hold."""
@@ -94,7 +94,7 @@ class Splits:
         return Units(units.offset * copies, units.scale * copies)
 
     def whole(self, name: str) -> Dataset:
-        """With every point and every frame."""
+        """With every point, whatever `observed` is, and with the frames past `horizon`."""
         dataset = self._stored(name)
         if first := self.settings.first_frame:
             if first > dataset.frames.min() - 2:
@@ -112,7 +112,7 @@ class Splits:
 
     @property
     def _order(self) -> FrameFormat | None:
-        """Of the data as they are stored, where each field of an initial value problem is there once."""
+        """The order of fields and axes to read in. `ends_only` lists each field twice, and the files hold it once."""
         if self.like and self.settings.ends_only:
             return replace(self.like, fields=self.like.fields[self.like.inputs :], inputs=0)
         return self.like
@@ -141,9 +141,10 @@ class Splits:
 
     @cached_property
     def key(self) -> str:
-        """Stands for the content of the main splits."""
+        """A hash of the content of the main splits."""
         optional = {*FileSettings.model_fields, *VIEWS} - ALWAYS_IN_KEY
-        seen_as = [chosen] if (chosen := self.settings.model_dump(include=optional, exclude_defaults=True)) else []
+        chosen = self.settings.model_dump(include=optional, exclude_defaults=True)
+        seen_as = [chosen] if chosen else []
         if splits := [split.key for name in MAIN_SPLITS if (split := self.generated(name))]:
             return fingerprint(splits, self.settings.stride, *seen_as)
         sums = [entry for entry in self.user_data.checksums if entry[0] in MAIN_SPLITS]
@@ -151,7 +152,7 @@ class Splits:
 
     @cached_property
     def training_key(self) -> str:
-        """Stands for what training is given: the content, and how it is divided, ordered and scaled."""
+        """A hash of what training is given: the content, and how it is divided, ordered and scaled."""
         if self.is_generated:
             return fingerprint(self.key, asdict(self.units)) if self.units else self.key
         splits = [self.surveys[name] for name in MAIN_SPLITS]
@@ -176,7 +177,7 @@ class Splits:
 
 
 def record_of(sources: Sequence[object], is_earlier: bool) -> SplitRecord:
-    """Generated data and decoded tokens leave no trace in it."""
+    """The record of the splits that come from files. Generated data and decoded tokens need none."""
     own = [each for each in sources if isinstance(each, Splits) and not each.is_generated]
     trained, calibrated = (
         np.unique(np.concatenate([np.empty(0, np.uint64), *(each.surveys[name].hashes for each in own)]))

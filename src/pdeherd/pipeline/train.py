@@ -1,18 +1,22 @@
 """`pdeherd.train`, which `pdeherd pretrain` and `pdeherd finetune` call too."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pdeherd.config.compose import compose
-from pdeherd.pipeline.arguments import as_overrides
-from pdeherd.pipeline.launching import started
+from pdeherd.config.settings import Settings
+from pdeherd.pipeline.in_memory import as_overrides
 from pdeherd.pipeline.recipe_choice import for_reading, with_recipe
 from pdeherd.pipeline.run_folder import check_free_or_same
+from pdeherd.runtime.console import say
+from pdeherd.runtime.gpus import require_usable_gpu
 
 if TYPE_CHECKING:
     from pdeherd.models.storage import Model
+    from pdeherd.runtime.world import World
 
 
 def train(
@@ -46,3 +50,19 @@ def complete_run(overrides: Mapping[str, Any]) -> Path:
         from pdeherd.pipeline.pretrain import BackboneRun
 
         return (HeadRun if settings.head.kind else BackboneRun)(settings, world).complete()
+
+
+@contextmanager
+def started(settings: Settings) -> Iterator["World"]:
+    """Connect the ranks and name the job. torch is first imported here, so a mistyped setting is answered at once."""
+    from pdeherd.runtime.launch import launched
+
+    if settings.size != "cpu":
+        require_usable_gpu()
+    with launched(settings.engine, whole_weights=bool(settings.head.kind)) as world:
+        data = settings.shards.source or ",".join(each.path or each.name for each in settings.datasets)
+        say(
+            f"recipe={settings.recipe} data={data} size={settings.size} engine={world.engine} "
+            f"on {world.size} x {world.device.type}"
+        )
+        yield world

@@ -12,13 +12,13 @@ from pdeherd.data.alignment import aligned
 from pdeherd.data.dataset import Dataset, require_same_frames
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.readers.finding import files_by_split, files_of
-from pdeherd.data.readers.opening import read_dataset
+from pdeherd.data.readers.opening import read_dataset, read_source
 from pdeherd.data.readers.split_names import MAIN_SPLITS
 from pdeherd.data.survey import Hashes, Survey
 from pdeherd.data.units import Units
 from pdeherd.pipeline import holding_out
 from pdeherd.pipeline.holding_out import Run
-from pdeherd.pipeline.in_memory import is_in_memory, read_held
+from pdeherd.pipeline.in_memory import is_in_memory, source_at
 from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import checksum, fingerprint
@@ -30,7 +30,7 @@ AIRFRANS = "AirfRANS"  # the layout of airfoil data
 
 @dataclass
 class UserData:
-    """All ranks must ask together."""
+    """`named` has the splits that the user names, and `splits` the final ones. All ranks must ask together."""
 
     path: str
     settings: DataSettings
@@ -40,7 +40,7 @@ class UserData:
 
     @cached_property
     def files(self) -> dict[str, list[Path] | str]:
-        """Of each split. Data in memory have a path in place of files."""
+        """The files of each named split. Data in memory have their made-up path in place of files."""
         named = {"validation": self.settings.validation_path, "test": self.settings.test_path}
         chosen = {name: path if is_in_memory(path) else files_of(Path(path)) for name, path in named.items() if path}
         found = {"train": self.path} if is_in_memory(self.path) else self._find_files(Path(self.path))
@@ -73,7 +73,7 @@ class UserData:
 
     @property
     def division(self) -> str:
-        """Stands for all that the splits follow from."""
+        """A hash of the files and of the settings that decide the splits."""
         dividing = {*FileSettings.model_fields, "seed", "train_rows", "test_rows", "window", "first_frame"}
         return fingerprint(self.checksums, self.settings.model_dump(include=dividing, exclude_defaults=True))
 
@@ -81,15 +81,15 @@ class UserData:
         self.notes.append(note)
         say(note)
 
-    def _name(self, sentence: str, dataset: Dataset, rows: Sequence[int]) -> None:
-        """The sentence has a place for the number of trajectories, and is followed by their names."""
+    def _say_which(self, sentence: str, dataset: Dataset, rows: Sequence[int]) -> None:
+        """Say the sentence with the number of these trajectories in its {}, and then their names."""
         if names := list(dict.fromkeys(map(dataset.name_of, rows))):
-            more = [f"and {len(names) - NAMES_SHOWN} more"] * (len(names) > NAMES_SHOWN)
-            self.say(f"{sentence.format(f'{len(rows)} of {len(dataset)}')}: {'; '.join(names[:NAMES_SHOWN] + more)}.")
+            more = f"; and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+            self.say(f"{sentence.format(f'{len(rows)} of {len(dataset)}')}: {'; '.join(names[:NAMES_SHOWN])}{more}.")
 
     def read(self, name: str) -> Dataset:
         files = self.files[name]
-        dataset = read_held(files, self.settings) if isinstance(files, str) else self._read_files(files)
+        dataset = read_source(source_at(files), self.settings) if isinstance(files, str) else self._read_files(files)
         if dataset.frames.max() < 2 and not (dataset.inputs or dataset.is_series):
             raise PdeherdError(
                 f"{dataset.name} has only one frame a trajectory, and nothing to forecast. Check data.axes."
@@ -125,16 +125,20 @@ class UserData:
             )
             for name, dataset in self._aligned().items()
         }
-        everything = splits["train"]
-        for name, rows in (("train", self.settings.train_rows), ("test", self.settings.test_rows)):
-            if rows and len(chosen := range(len(everything))[slice(*rows)]) == 0:
-                raise PdeherdError(
-                    f"data.{name}_rows={rows} picks none of the {len(everything)} of {everything.dataset.name}."
-                )
-            splits |= {name: everything.select(chosen)} if rows else {}
-        if self.settings.test_rows and not self.settings.train_rows and len(chosen) < len(everything):
-            splits["train"] = everything.select(np.delete(np.arange(len(everything)), chosen))
+        splits |= self._chosen_rows(splits["train"])
         return {name: self._without_missing_frames(split) for name, split in splits.items()}
+
+    def _chosen_rows(self, pool: Survey) -> dict[str, Survey]:
+        """The splits that `train_rows` and `test_rows` choose. Without the first, training takes what is left."""
+        every, chosen = np.arange(len(pool)), {}
+        for name, rows in (("train", self.settings.train_rows), ("test", self.settings.test_rows)):
+            if rows:
+                chosen[name] = every[slice(*rows)]
+                if not len(chosen[name]):
+                    raise PdeherdError(f"data.{name}_rows={rows} picks none of the {len(pool)} of {pool.dataset.name}.")
+        if "test" in chosen and len(rest := np.delete(every, chosen["test"])):
+            chosen.setdefault("train", rest)
+        return {name: pool.select(rows) for name, rows in chosen.items()}
 
     def _without_missing_frames(self, split: Survey) -> Survey:
         kept, cut = split.without_missing_frames()
@@ -144,7 +148,7 @@ class UserData:
                 f"{split.dataset.name} has no two frames in a row with values of {', '.join(missing)}. "
                 "Choose other fields with data.key."
             )
-        self._name("{} trajectories are cut at frames in which a field is missing", split.dataset, cut)
+        self._say_which("{} trajectories are cut at frames in which a field is missing", split.dataset, cut)
         return kept
 
     def without_short_runs(self, split: Survey) -> Survey:
@@ -153,11 +157,11 @@ class UserData:
         usual = int(np.sort(frames)[len(frames) // 2])
         is_short = frames < max(min(self.settings.window + self.settings.first_frame, usual), min(2, frames.max()))
         sentence = f"{{}} trajectories are left out, since they end early, where most have {usual} frames"
-        self._name(sentence, split.dataset, np.flatnonzero(is_short).tolist())
+        self._say_which(sentence, split.dataset, np.flatnonzero(is_short).tolist())
         return split.select(np.flatnonzero(~is_short)) if is_short.any() else split
 
     def unseen(self, split: Survey, seen: Hashes) -> Survey:
-        """What a model has not seen of a split. If that is nothing, all of it."""
+        """The part of a split that a model has not seen. If there is none, the whole split, with a note."""
         kept, touched = split.without_content(seen)
         if not len(kept):
             self.say(
@@ -166,11 +170,11 @@ class UserData:
             )
             return split
         sentence = "What the model was trained or calibrated on is left out, in {} trajectories"
-        self._name(sentence, split.dataset, touched)
+        self._say_which(sentence, split.dataset, touched)
         return kept
 
-    def _apart(self, splits: dict[str, Survey]) -> dict[str, Survey]:
-        """Training gives up what any other split holds, and validation what the test split holds."""
+    def _without_overlap(self, splits: dict[str, Survey]) -> dict[str, Survey]:
+        """Training loses the content that any other split holds, and validation what the test split holds."""
         splits = dict(splits)
         for name in ("validation", "train"):
             others = splits.keys() - {"train"} if name == "train" else splits.keys() & {"test"}
@@ -179,7 +183,7 @@ class UserData:
             split = splits.pop(name)
             kept, shared = split.without_content(np.concatenate([splits[other].hashes for other in others]))
             sentence = f"What another split holds too is left out, in {{}} {name} trajectories"
-            self._name(sentence, split.dataset, shared)
+            self._say_which(sentence, split.dataset, shared)
             if len(kept):
                 splits[name] = kept
             elif name == "train":
@@ -190,31 +194,31 @@ class UserData:
         return splits
 
     def _without_copies(self, pool: Survey, runs: list[Run]) -> tuple[Survey, list[Run]]:
-        """One run's early frames must not be another's last. A run that repeats itself is no copy."""
+        """Drop a run that repeats part of a longer one, whose training frames could be its test frames."""
         kept: list[Run] = []
         for run in sorted(runs, key=lambda run: -pool.dataset.frames[run].sum()):
             longer = pool.select([row for each in kept for row in each]).hashes
-            kept += [] if np.isin(pool.select(run).hashes, longer).any() else [run]
+            if not np.isin(pool.select(run).hashes, longer).any():
+                kept.append(run)
         rows = np.sort(np.concatenate(kept))
         sentence = "{} trajectories are left out, since they repeat frames of a longer run"
-        self._name(sentence, pool.dataset, np.setdiff1d(np.arange(len(pool)), rows).tolist())
+        self._say_which(sentence, pool.dataset, np.setdiff1d(np.arange(len(pool)), rows).tolist())
         return pool.select(rows), [np.searchsorted(rows, run) for run in sorted(kept, key=min)]
 
     @cached_property
     def splits(self) -> dict[str, Survey]:
-        splits = self._apart(self.named)
-        names = [name for name in MAIN_SPLITS if name not in splits]
-        is_one_run = len(set(splits["train"].rows)) == 1  # whose parts between gaps may have any length
-        splits = {
-            name: split if name == "train" and names and is_one_run else self.without_short_runs(split)
-            for name, split in splits.items()
-        }
-        if not names:
+        """The named splits, and the missing ones, which are taken from the training data."""
+        splits = self._without_overlap(self.named)
+        missing = [name for name in MAIN_SPLITS if name not in splits]
+        is_one_run = len(set(splits["train"].rows)) == 1  # its parts between gaps may have any length
+        for name in splits:
+            if not (name == "train" and missing and is_one_run):
+                splits[name] = self.without_short_runs(splits[name])
+        if not missing:
             return splits
-        if runs := holding_out.long_runs(splits["train"], len(names)):
-            return splits | holding_out.by_time(*self._without_copies(splits["train"], runs), names)
-        splits |= holding_out.by_trajectory(splits["train"], names, self.settings.seed)
-        apart = self._apart(splits)
-        return splits | {
-            name: self.without_short_runs(apart[name]) for name in ("train", "validation") if name in apart
-        }
+        if runs := holding_out.long_runs(splits["train"], len(missing)):
+            return splits | holding_out.by_time(*self._without_copies(splits["train"], runs), missing)
+        splits |= holding_out.by_trajectory(splits["train"], missing, self.settings.seed)
+        distinct = self._without_overlap(splits)  # the same trajectory may be in the data twice
+        trimmed = [name for name in ("train", "validation") if name in distinct]
+        return splits | {name: self.without_short_runs(distinct[name]) for name in trimmed}

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from pdeherd.runtime.acceleration import keep_freed_memory
 from pdeherd.runtime.choices import EngineName
 from pdeherd.runtime.errors import Interrupted, PdeherdError
 from pdeherd.runtime.memory import out_of_memory_as_error
@@ -26,8 +27,9 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 def launched(engine: EngineName | None = None, whole_weights: bool = False) -> Iterator[World]:
     """Connect the ranks that accelerate, torchrun or srun started, and turn signals into an orderly stop.
 
-    With `whole_weights`, nothing in this launch can have its weights divided, so zero3 becomes zero2.
+    With `whole_weights`, no model in this launch can have its weights partitioned, so zero3 becomes zero2.
     """
+    keep_freed_memory()
     _adopt_slurm_ranks()
     size = int(os.environ.get("WORLD_SIZE", 1))
     engine = _choose_engine(engine, size)
@@ -50,8 +52,11 @@ def launched(engine: EngineName | None = None, whole_weights: bool = False) -> I
     except Interrupted:
         ends_together = True
         raise
-    except RuntimeError as error:
-        if world.size > 1 and (isinstance(error, dist.DistError) or "gloo" in str(error).lower()):
+    except Exception as error:
+        if world.signalled:  # a signal to the whole process tree also ends the compiler's workers, which fail first
+            raise Interrupted(f"Stopped by a signal ({type(error).__name__}).") from error
+        is_from_gloo = isinstance(error, RuntimeError) and "gloo" in str(error).lower()
+        if world.size > 1 and (is_from_gloo or isinstance(error, dist.DistError)):
             raise PdeherdError(
                 f"Rank {world.rank} lost contact with another rank, which died or hangs. "
                 f"Run the same command to go on from the last checkpoint. ({str(error)[:200]})"

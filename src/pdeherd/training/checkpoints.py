@@ -1,4 +1,4 @@
-"""Checkpoints of whole tensors by name, which any engine on any number of ranks can go on from."""
+"""Checkpoints hold unsharded tensors by name, so any engine on any number of ranks can resume from them."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
@@ -26,7 +26,7 @@ class TrainState:
 
 class Checkpoints:
     def __init__(self, folder: Path, keep: int, inputs: str) -> None:
-        """`inputs` stands for the content that is being trained on."""
+        """`inputs` is a hash of the content that is being trained on."""
         self.folder, self.keep, self.inputs = folder, keep, inputs
         self._writer = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
@@ -35,11 +35,11 @@ class Checkpoints:
     def saved(self) -> list[Path]:
         return sorted(self.folder.glob("step-*"))
 
-    def newest_whole(self) -> Path | None:
+    def newest_intact(self) -> Path | None:
         """Damaged checkpoints that are newer than the one returned are set aside."""
         damaged: list[Path] = []
         for path in reversed(self.saved()):
-            if path != self._checked and not _is_whole(path):
+            if path != self._checked and not _is_intact(path):
                 damaged.append(path)
                 continue
             self._checked = path
@@ -98,7 +98,7 @@ def changed_inputs(run: Path) -> PdeherdError:
     )
 
 
-def _is_whole(path: Path) -> bool:
+def _is_intact(path: Path) -> bool:
     try:
         sums = read_versioned(path / "checkpoint.json", "checkpoint")["sha256"]
         return all(checksum(path / name) == sums[name] for name in FILES)

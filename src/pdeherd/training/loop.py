@@ -53,9 +53,9 @@ class Training:
     after_step: Callable[[int, Engine], None] = lambda step, engine: None
 
     def run(self) -> Weights:
-        """Train from the newest whole checkpoint to the end, and return the final weights."""
+        """Train from the newest intact checkpoint to the end, and return the final weights."""
         self.state, moments = TrainState(0, self.settings.steps), dict[str, Tensor]()
-        if path := self.world.on_first_rank(self.checkpoints.newest_whole):
+        if path := self.world.on_first_rank(self.checkpoints.newest_intact):
             self.state, weights, moments = self.checkpoints.read(path)
             if self.state.step >= self.state.total:
                 return weights
@@ -75,7 +75,7 @@ class Training:
 
     def _train(self, show: Callable[..., None]) -> None:
         state, settings = self.state, self.settings
-        self._clock, self._held_up, self._pace = time.perf_counter(), 0.0, 0.0
+        self._clock, self._checkpoint_seconds, self._pace = time.perf_counter(), 0.0, 0.0
         recent: list[Metrics] = []
         logs_since_start = 0
         show(state.step, state.total, "compiling" if settings.compile else "")
@@ -88,7 +88,7 @@ class Training:
             stopping = self.world.must_stop()
             saving = stopping or state.step % settings.checkpoint_every == 0 or state.step == state.total
             if saving or state.step % settings.log_every == 0 or state.step == 1:
-                record = self._review(recent, learning_rate, is_warm=logs_since_start > 1)
+                record = self._check_and_log(recent, learning_rate, is_warm=logs_since_start > 1)
                 show(state.step, state.total, f"loss {record['loss']:.4f}")
                 recent, logs_since_start = [], logs_since_start + 1
             if saving:
@@ -105,25 +105,25 @@ class Training:
         if self.world.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def _over_ranks(self, metrics: Metrics) -> dict[str, float]:
+    def _mean_over_ranks(self, metrics: Metrics) -> dict[str, float]:
         each = self.world.gather({name: value.item() for name, value in metrics.items()})
         return {name: sum(values[name] for values in each) / len(each) for name in metrics}
 
-    def _review(self, recent: list[Metrics], learning_rate: float, is_warm: bool) -> Record:
-        """Check the steps since the last review, log them, and validate if it is time."""
+    def _check_and_log(self, recent: list[Metrics], learning_rate: float, is_warm: bool) -> Record:
+        """Check the steps since the last record, log them, and validate if it is time."""
         state, settings = self.state, self.settings
-        record: Record = {"step": state.step, **self._over_ranks(average(recent)), "rate": learning_rate}
+        record: Record = {"step": state.step, **self._mean_over_ranks(average(recent)), "rate": learning_rate}
         self._check_divergence(record["loss"])
         before, after = (step * settings.validations // state.total for step in (state.step - len(recent), state.step))
         if after > before:
-            validation = self._over_ranks(self.engine.evaluate("validation", VALIDATION_STEPS))
+            validation = self._mean_over_ranks(self.engine.evaluate("validation", VALIDATION_STEPS))
             record |= {f"validation_{name}": value for name, value in validation.items()}
         now = time.perf_counter()
         elapsed, self._clock = self.world.gather(now - self._clock)[0], now
         state.seconds += elapsed
         if settings.seconds and is_warm and state.step < state.total:
             self._fit_to_budget(settings.seconds, elapsed / len(recent))
-        record |= {"seconds": round(state.seconds, 3), "checkpoint_seconds": round(self._held_up, 4)}
+        record |= {"seconds": round(state.seconds, 3), "checkpoint_seconds": round(self._checkpoint_seconds, 4)}
         record |= {"engine": type(self.engine.module).__name__, "world_size": self.world.size}
         self.world.on_first_rank(lambda: self._log(record))
         return record
@@ -136,7 +136,7 @@ class Training:
         limit = first + 3 * abs(first) + 3
         if math.isfinite(loss) and loss > limit:
             done, self.task.done = self.task.done, 0.0
-            loss = self._over_ranks(self.engine.evaluate("train", 1))["loss"]
+            loss = self._mean_over_ranks(self.engine.evaluate("train", 1))["loss"]
             self.task.done = done
         if not (math.isfinite(loss) and loss <= limit):
             raise self._diverged(f"the loss went from {first:.3g} to {loss:.3g}")
@@ -146,6 +146,7 @@ class Training:
         self.tracker.log(record)
 
     def _fit_to_budget(self, budget: float, seconds_per_step: float) -> None:
+        """Set the total of steps from a moving average of their time."""
         self._pace = 0.9 * (self._pace or seconds_per_step) + 0.1 * seconds_per_step
         self.state.total = self.state.step + max(1, int((budget - self.state.seconds) / self._pace))
 
@@ -155,7 +156,7 @@ class Training:
         if not all(tensor.sum().isfinite() for tensor in weights.values()):
             raise self._diverged("some weights are NaN or infinite")
         self.world.on_first_rank(lambda: self.checkpoints.save(self.state, weights, moments))
-        self._held_up += time.perf_counter() - began
+        self._checkpoint_seconds += time.perf_counter() - began
 
     def _diverged(self, cause: str) -> PdeherdError:
         self.checkpoints.wait()
