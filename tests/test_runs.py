@@ -26,7 +26,7 @@ from pdeherd.pipeline.pretrain import BackboneRun
 from pdeherd.pipeline.pretrained import Pretrained
 from pdeherd.pipeline.recipe_choice import with_recipe
 from pdeherd.runtime import console
-from pdeherd.runtime.model_folder import RETIRED
+from pdeherd.runtime.released import RETIRED
 from pdeherd.runtime.world import World
 
 pytestmark = pytest.mark.xdist_group("runs")

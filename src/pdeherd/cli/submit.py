@@ -21,6 +21,9 @@ from pdeherd.pipeline.run_folder import check_free_or_same
 from pdeherd.runtime.errors import PdeherdError, unknown
 from pdeherd.runtime.files import packaged
 
+# The stages before the run only fill the cache. They have no output, and nothing of theirs goes to the hub.
+INTO_THE_CACHE = {"output": "null", "hub.repo": "null", "hub.every": "null"}
+
 
 class Cluster(Section):
     nodes: PositiveInt = 1
@@ -60,12 +63,7 @@ def submit(overrides: dict[str, str]) -> None:
     overrides |= {"size": settings.size}
     stages, job = _stages(settings), None
     for stage in stages:
-        # Earlier stages fill the cache; only the run itself has an output and goes to the hub.
-        own = (
-            {"output": str(folder)}
-            if stage == stages[-1]
-            else dict.fromkeys(("output", "hub.repo", "hub.every"), "null")
-        )
+        own = {"output": str(folder)} if stage == stages[-1] else INTO_THE_CACHE
         command = _sbatch(cluster, stage, folder, job, overrides | own)
         if cluster.dry_run:
             print(shlex.join(command))

@@ -10,7 +10,7 @@ from pdeherd.config.section import Section
 from pdeherd.runtime.errors import PdeherdError
 
 
-def _part(values: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+def _section(values: Mapping[str, Any], name: str) -> Mapping[str, Any]:
     section = values.get(name, {})
     if isinstance(section, Section):
         return section.model_dump()
@@ -19,26 +19,21 @@ def _part(values: Mapping[str, Any], name: str) -> Mapping[str, Any]:
     return section
 
 
-def _part_classes(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings classes of the tokenizer and the head that `values` choose."""
-    tokenizer, head = _part(values, "tokenizer"), _part(values, "head")
+def _classes(values: Mapping[str, Any]) -> tuple[type[TokenizerSettings], type[HeadSettings]]:
+    tokenizer, head = _section(values, "tokenizer"), _section(values, "head")
     of_head = HEADS.settings(head["kind"], head.get("plugin")) if head.get("kind") else HeadSettings
     if head.get("kind") and not of_head.has_tokenizer:
-        return {"tokenizer": of_head.encoder or NoTokenizer, "head": of_head}
-    return {
-        "tokenizer": TOKENIZERS.settings(tokenizer.get("kind") or "continuous", tokenizer.get("plugin")),
-        "head": of_head,
-    }
+        return of_head.encoder or NoTokenizer, of_head
+    return TOKENIZERS.settings(tokenizer.get("kind") or "continuous", tokenizer.get("plugin")), of_head
 
 
 def checked_parts(values: Mapping[str, Any]) -> tuple[TokenizerSettings, HeadSettings]:
-    def checked(name: str, registry: Registry) -> Any:
-        own = _part(values, name)
-        kind = own.get("kind") or classes[name].model_fields["kind"].default
-        return check(classes[name], {**own, "kind": kind, "plugin": registry.plugin_of(kind)}, f"{name}.")
+    def checked(schema: type[Section], registry: Registry) -> Any:
+        own = _section(values, registry.kind)
+        kind = own.get("kind") or schema.model_fields["kind"].default
+        return check(schema, {**own, "kind": kind, "plugin": registry.plugin_of(kind)}, f"{registry.kind}.")
 
-    classes = _part_classes(values)
-    tokenizer, head = checked("tokenizer", TOKENIZERS), checked("head", HEADS)
+    tokenizer, head = map(checked, _classes(values), (TOKENIZERS, HEADS))
     if head.kind and not head.has_tokenizer and tokenizer.kind:
         raise PdeherdError(f"tokenizer.kind does not apply: head.kind={head.kind} has no tokenizer. Leave it out.")
     return tokenizer, head
@@ -46,8 +41,8 @@ def checked_parts(values: Mapping[str, Any]) -> tuple[TokenizerSettings, HeadSet
 
 def part_keys(values: Mapping[str, Any]) -> dict[str, Any]:
     """The type of every dotted key of the tokenizer and the head that `values` choose."""
-    classes = _part_classes(values)
-    return keys_of(classes["tokenizer"], "tokenizer.") | keys_of(classes["head"], "head.")
+    tokenizer, head = _classes(values)
+    return keys_of(tokenizer, "tokenizer.") | keys_of(head, "head.")
 
 
 def built_in_part_keys() -> set[str]:
@@ -55,11 +50,14 @@ def built_in_part_keys() -> set[str]:
     return {key for section, part in parts for key in keys_of(part, f"{section}.")}
 
 
-def without_keys_of_other_parts(values: Mapping[str, Any]) -> Values:
-    """The size groups also hold keys of tokenizers and heads that were not chosen."""
-    keys, head = part_keys(values), _part(values, "head").get("kind")
-    others = built_in_part_keys() - keys.keys()
-    others |= {key.rpartition(".")[0] for key in others} - {key.rpartition(".")[0] for key in keys}
-    if head and not _part_classes(values)["head"].has_tokenizer:
-        others.add("tokenizer.kind")
-    return without(values, others)
+def keys_of_other_parts(values: Mapping[str, Any]) -> set[str]:
+    """The keys and sections that only the built-in tokenizers and heads take which `values` do not choose."""
+    own = part_keys(values).keys()
+    others = built_in_part_keys() - own
+    return others | {key.rpartition(".")[0] for key in others} - {key.rpartition(".")[0] for key in own}
+
+
+def for_chosen_parts(values: Mapping[str, Any]) -> Values:
+    """A size group sets the keys of every tokenizer and head. This keeps those of the chosen ones."""
+    has_no_tokenizer = _section(values, "head").get("kind") and not _classes(values)[1].has_tokenizer
+    return without(values, keys_of_other_parts(values) | ({"tokenizer.kind"} if has_no_tokenizer else set()))

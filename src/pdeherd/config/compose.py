@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pdeherd.config.chosen_parts import part_keys, without_keys_of_other_parts
+from pdeherd.config.chosen_parts import for_chosen_parts, keys_of_other_parts, part_keys
 from pdeherd.config.hardware import default_size, with_batch_for_ranks
 from pdeherd.config.hints import unknown_key
 from pdeherd.config.overrides import (
@@ -44,31 +44,31 @@ def compose(overrides: Mapping[str, Any], ranks: int | None = None) -> Settings:
     given = {key: value for key, value in typed(overrides, TYPES).items() if value is not None or key not in GROUPS}
     file = _read_file(Path(given.pop("recipe"))) if is_yaml(str(given.get("recipe"))) else {}
     import_named_plugins(file | given)
-    from_file = _file_settings(file, given)
-    is_complete = "config_version" in file
+    from_file, is_complete = _file_settings(file, given), "config_version" in file
     wanted = from_file | given
-    base = _beside_complete(file, given) if is_complete else _from_recipe(wanted)
-    if is_complete:  # pdeherd wrote it, so it is no request of the user's
-        base, from_file = assigned(base, without(from_file, GROUPS)), {}
-    # The chosen parts tell which keys exist, and which of those are text.
-    base = without_keys_of_other_parts(assigned(base, {key: wanted[key] for key in KINDS if key in wanted}))
-    own = without(from_file | given, GROUPS)
+    # `base` is what a recipe or a run's config sets, and `own` is what the user asks for beside that.
+    base = _from_run(file, from_file, given) if is_complete else _from_recipe(wanted)
+    base = for_chosen_parts(assigned(base, {key: wanted[key] for key in KINDS if key in wanted}))
+    own = without(given if is_complete else wanted, GROUPS)
+    # Only now is it known which keys of the tokenizer and the head are text.
     own |= typed({key: overrides[key] for key in own.keys() & overrides.keys()}, TYPES | part_keys(base))
-    settings = _checked(assigned(base, own), own, base)
+    _refuse_unknown(own, base)
+    settings = check(Settings, _with_full_mixture(assigned(base, own)))
+    _refuse_unknown_physics(settings, base)
     refuse_unused(settings, own, base)
-    is_from_recipe = not (is_complete or wanted.get("benchmark"))
-    settings = check(Settings, applicable(_with_epochs(settings, own, is_from_recipe)))
+    settings = _with_epochs(settings, own, is_from_recipe=not (is_complete or wanted.get("benchmark")))
+    settings = check(Settings, applicable(settings))
     return settings if "train.batch" in wanted else with_batch_for_ranks(settings, ranks)
 
 
 def _with_epochs(settings: Settings, own: Values, is_from_recipe: bool) -> Settings:
-    """Recipes' lengths suit the built-in data, and a user's grids may be far fewer. A requested length holds."""
-    values, changes = settings.model_dump(), dict[str, float | None]()
+    """A recipe's steps suit the built-in data, so the user's grids get a ceiling on epochs. Requested steps hold."""
+    changes: Values = {}
     may_be_few = is_from_recipe and settings.data.path and not (settings.mixture.datasets or settings.on_points)
     for name, train in (("train", settings.train), ("tokenizer.train", settings.tokenizer.train)):
         if f"{name}.epochs" not in own and (f"{name}.steps" in own or may_be_few):
             changes[f"{name}.epochs"] = None if f"{name}.steps" in own else train.epochs or EPOCHS_OF_FILES
-    return check(Settings, assigned(values, changes))
+    return check(Settings, assigned(settings.model_dump(), changes)) if changes else settings
 
 
 def import_named_plugins(overrides: Mapping[str, Any]) -> None:
@@ -77,7 +77,7 @@ def import_named_plugins(overrides: Mapping[str, Any]) -> None:
 
 
 def _dotted(nested: Mapping[str, Any], prefix: str = "") -> Values:
-    """Sections that are given whole are taken key by key."""
+    """Sections become dotted keys. A setting whose value is a mapping, such as `data.physics`, stays as it is."""
     flat: Values = {}
     for name, value in nested.items():
         key = f"{prefix}{name}"
@@ -108,7 +108,7 @@ def _from_old_file(file: Values) -> Values:
 
 
 def _file_settings(file: Values, given: Values) -> Values:
-    """By dotted key. Those of its data are dropped when the command names other data."""
+    """The file's settings by dotted key, without those of its data if the command names other data."""
     flat = flatten(_dotted(file))
     has_other_data = "data" in given or ("data.path" in given and flat.get("data.equation", flat.get("data")))
     return {key: value for key, value in flat.items() if not (has_other_data and is_under(key, ["data"]))}
@@ -117,13 +117,14 @@ def _file_settings(file: Values, given: Values) -> Values:
 def _data_group(wanted: Values) -> str | None:
     data = wanted.get("data")
     if wanted.get("data.path") is None:
-        return (name := data or wanted.get("data.equation")) and str(name)
+        name = data or wanted.get("data.equation")
+        return str(name) if name else None
     if data not in (None, "files"):
         raise PdeherdError(f"data={data} and data.path= both name the data. Give one of them.")
     return "files"
 
 
-def _beside_complete(file: Values, given: Values) -> Values:
+def _from_run(file: Values, from_file: Values, given: Values) -> Values:
     """A run's config needs neither today's recipe nor its backbone. Only other data bring settings of their own."""
     for group in ("size", "benchmark"):
         if given.get(group, file.get(group)) != file.get(group):
@@ -133,35 +134,23 @@ def _beside_complete(file: Values, given: Values) -> Values:
             )
     refuse_unused(stored_settings(file), flatten(without(file, BORROWED)), {})
     base = {key: file[key] for key in ("recipe", "size")}
-    if any(is_under(key, ["data"]) for key in _file_settings(file, given)):
-        return base
-    recipe = file["recipe"] if file["recipe"] in options() else DEFAULT_RECIPE
-    return base | {"data": _with_class_defaults(recipe_values(recipe, file["size"], _data_group(given)))["data"]}
+    if not any(is_under(key, ["data"]) for key in from_file):
+        recipe = file["recipe"] if file["recipe"] in options() else DEFAULT_RECIPE
+        base["data"] = recipe_values(recipe, file["size"], _data_group(given))["data"]
+    return assigned(base, without(from_file, GROUPS))
 
 
 def _from_recipe(wanted: Values) -> Values:
     recipe, data, benchmark = str(wanted.get("recipe", DEFAULT_RECIPE)), _data_group(wanted), wanted.get("benchmark")
     size = str(wanted.get("size") or ("paper" if benchmark else default_size()))
-    values = _with_class_defaults(recipe_values(recipe, size, data)) | {"recipe": recipe, "size": size}
+    values = recipe_values(recipe, size, data) | {"recipe": recipe, "size": size}
     if benchmark:
         values = merged(values, benchmark_values(str(benchmark), recipe, has_files=data == "files"))
-    return _inheriting(values, wanted) if wanted.get("backbone") else values
+    return _with_backbone(values, wanted) if wanted.get("backbone") else values
 
 
-def _with_class_defaults(values: Values) -> Values:
-    """A plugin's defaults are written out, so that a run's config outlasts a change to them."""
-    name = flatten(values).get("data.equation")
-    if name not in EQUATIONS.added:
-        return values
-    fields = EQUATIONS[name].model_fields
-    defaults = {
-        key: field.get_default(call_default_factory=True) for key, field in fields.items() if not field.is_required()
-    }
-    return merged({"data": {"physics": defaults}}, values)
-
-
-def _inheriting(values: Values, wanted: Values) -> Values:
-    """A pretrained model fixes the architecture that goes on from it, and lends its data to a head that has none."""
+def _with_backbone(values: Values, wanted: Values) -> Values:
+    """A backbone fixes the architecture of a run that adapts it, and lends its data to a head that names none."""
     backbone = str(wanted["backbone"])
     made_with = stored_settings(describe(backbone_folder(backbone))["recipe"])
     if made_with.head.kind:
@@ -183,26 +172,10 @@ def _refuse_contradictions(inherited: Values, of_recipe: Values, wanted: Values)
     asked = {key: of_recipe[key] for key in kinds if key in of_recipe and "recipe" in wanted}
     for key, value in (asked | wanted).items():
         if key in inherited and (key in kinds or key.startswith("model.")) and value != inherited[key]:
-            whose, remedy = (
-                ("you ask", "Leave it out")
-                if key in wanted
-                else (f"recipe={wanted['recipe']} asks", "Use recipe=adapt")
-            )
-            raise PdeherdError(
-                f"backbone={wanted['backbone']} has {key}={inherited[key]}, which cannot be changed, and {whose} for "
-                f"{value}. {remedy}, or train without the backbone."
-            )
-
-
-def _checked(values: Values, own: Values, base: Values) -> Settings:
-    _refuse_unknown(own, base)
-    size, mixture = values["size"], values.get("mixture")
-    for name, entries in mixture.items() if isinstance(mixture, dict) else ():
-        mixture[name] = [_mixed(each, size) for each in (entries if isinstance(entries, list) else [entries]) if each]  # type: ignore[index]
-    settings = check(Settings, values)
-    if (name := settings.data.equation) and name not in EQUATIONS.added:  # a plugin's class checks its own keys
-        _refuse_unknown_physics(settings, base.get("data", {}).get("physics") or settings.data.physics)
-    return settings
+            cause = f"backbone={wanted['backbone']} has {key}={inherited[key]}, which cannot be changed"
+            asker = "you ask" if key in wanted else f"recipe={wanted['recipe']} asks"
+            remedy = "Leave it out" if key in wanted else "Use recipe=adapt"
+            raise PdeherdError(f"{cause}, and {asker} for {value}. {remedy}, or train without the backbone.")
 
 
 def _refuse_unknown(own: Values, base: Values) -> None:
@@ -211,37 +184,46 @@ def _refuse_unknown(own: Values, base: Values) -> None:
     for key in own:
         if is_under(key, keys) or any(is_under(each, [key]) for each in keys):
             continue
-        plain = check(Settings, base)
-        if flatten(without_keys_of_other_parts(assigned(base, {key: 0}))).get(key) is None:
-            section = key.split(".")[0]
-            kind, head = getattr(plain, section).kind, plain.head.kind
-            if kind:
-                taken = [each for each in keys if is_under(each, [section]) and each.count(".") == 1]
-                others = ", ".join(each for each in taken if not each.endswith((".kind", ".plugin")))
-                reason = f"{section}.kind={kind} has no such setting" + (others and f" (it has {others})")
-            else:
-                reason = f"head.kind={head} has no tokenizer" if head else f"recipe={plain.recipe} trains no head"
-            raise PdeherdError(f"{key} does not apply: {reason}. Leave it out.")
-        raise unknown_key(key, [each for each in [*keys, *GROUPS] if not is_under(each, plain.unused())])
+        settings, section = check(Settings, base), key.partition(".")[0]
+        if not is_under(key, keys_of_other_parts(base)):
+            raise unknown_key(key, [each for each in [*keys, *GROUPS] if not is_under(each, settings.unused())])
+        if kind := getattr(settings, section).kind:
+            taken = [each for each in keys if is_under(each, [section]) and each.count(".") == 1]
+            others = ", ".join(each for each in taken if not each.endswith((".kind", ".plugin")))
+            reason = f"{section}.kind={kind} has no such setting" + (others and f" (it has {others})")
+        elif settings.head.kind:
+            reason = f"head.kind={settings.head.kind} has no tokenizer"
+        else:
+            reason = f"recipe={settings.recipe} trains no head"
+        raise PdeherdError(f"{key} does not apply: {reason}. Leave it out.")
 
 
-def _refuse_unknown_physics(settings: Settings, physics: Values) -> None:
-    """Now, and not when the evaluation first solves a shifted split."""
+def _refuse_unknown_physics(settings: Settings, base: Values) -> None:
+    """Now, and not when the evaluation first solves a shifted split. A plugin's class checks its own keys."""
     data = settings.data
+    if not data.equation or data.equation in EQUATIONS.added:
+        return
+    known = base.get("data", {}).get("physics") or data.physics
     shifted = {f"shifted.{name}": changes for name, changes in data.shifted.items()}
     for section, values in ({"physics": data.physics, "finer": data.finer} | shifted).items():
-        for key in values.keys() - physics.keys():
-            raise unknown_key(f"data.{section}.{key}", [f"data.{section}.{each}" for each in physics])
+        for key in values.keys() - known.keys():
+            raise unknown_key(f"data.{section}.{key}", [f"data.{section}.{each}" for each in known])
 
 
-def _mixed(entry: Any, size: str) -> Any:
+def _with_full_mixture(values: Values) -> Values:
+    if not isinstance(values.get("mixture"), dict):
+        return values
+    lists = {name: each if isinstance(each, list) else [each] for name, each in values["mixture"].items()}
+    mixture = {name: [_full_entry(entry, values["size"]) for entry in each if entry] for name, each in lists.items()}
+    return values | {"mixture": mixture}
+
+
+def _full_entry(entry: Any, size: str) -> Values:
     """A mixture's entry in full, from a built-in name, a path, or settings with one of them as `data` or `path`."""
     if not isinstance(entry, dict):
         is_path = any(mark in str(entry) for mark in "./~") and str(entry) not in data_names()
         entry = {"path" if is_path else "data": str(entry)}
-    own, built_in = flatten(without(entry, ["data"])), {}
-    if "data" in entry:
-        built_in = _with_class_defaults(recipe_values(DEFAULT_RECIPE, size, str(entry["data"])))["data"]
-    whole = assigned(built_in, own)
-    refuse_unused(check(MixedData, whole, "mixture.datasets."), own, built_in, "In a mixture, ")
-    return whole
+    built_in = recipe_values(DEFAULT_RECIPE, size, str(entry["data"]))["data"] if "data" in entry else {}
+    full = assigned(built_in, own := flatten(without(entry, ["data"])))
+    refuse_unused(check(MixedData, full, "mixture.datasets."), own, built_in, "In a mixture, ")
+    return full

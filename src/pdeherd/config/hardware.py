@@ -14,11 +14,11 @@ def default_size() -> str:
 
 
 def with_batch_for_ranks(settings: Settings, ranks: int | None) -> Settings:
-    """The batches of size=base fill one GPU, so each rank gets one. A run that is under way keeps its own."""
+    """The batches of size=base fill one GPU, so each rank gets one. A run that is resumed keeps its own."""
     if settings.size != "base":
         return settings
     each, ranks = settings.train.batch, ranks or launched_ranks()
-    if (batch := _batch_under_way(settings.folder)) and batch % each == 0:
+    if (batch := _batch_of_run(settings.folder)) and batch % each == 0:
         reason = f"as the run in {settings.folder} began"
     else:
         batch, reason = each * ranks, f"which is {each} for each of {ranks} ranks. Set train.batch to choose another"
@@ -27,7 +27,7 @@ def with_batch_for_ranks(settings: Settings, ranks: int | None) -> Settings:
     return settings.model_copy(update={"train": settings.train.model_copy(update={"batch": batch})})
 
 
-def _batch_under_way(folder: Path) -> int | None:
+def _batch_of_run(folder: Path) -> int | None:
     has_progress = any(folder.glob("checkpoints/step-*")) or (folder / "model").exists()
     config = folder / "config.yaml"
     return flatten(read_yaml(config)).get("train.batch") if has_progress and config.exists() else None

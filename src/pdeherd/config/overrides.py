@@ -88,7 +88,7 @@ def assigned(base: Mapping[str, Any], values: Mapping[str, Any]) -> Values:
 
 
 def typed(overrides: Mapping[str, Any], types: Mapping[str, Any]) -> Values:
-    """Text settings take a string to the letter, and the others read it as YAML. Other Python values stay."""
+    """A string stays as it is for a setting of text, and is read as YAML for any other. Other Python values stay."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, PathLike):
@@ -123,6 +123,7 @@ def refuse_unused(settings: Section, given: Iterable[str], base: Mapping[str, An
 
 
 def check(schema: type[Checked], values: Mapping[str, Any], prefix: str = "") -> Checked:
+    """Validate the values, and turn pydantic's first complaint into a message that names the key."""
     try:
         return schema.model_validate(values)
     except ValidationError as error:

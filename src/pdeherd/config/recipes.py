@@ -44,15 +44,28 @@ def _folders(with_plugins: bool) -> list[Path]:
 
 def recipe_values(recipe: str, size: str, data: str | None = None) -> Values:
     """What the recipe and its groups set."""
-    chosen = {"size": size} | ({"data": data} if data else {})
+    groups = {"size": size, "data": data} if data else {"size": size}
+    choices = tuple(f"{group}={name}" for group, name in groups.items())
     # Installed plugins import torch, so they are left alone unless a name calls for them.
-    with_plugins = any(name not in options(group, False) for group, name in {"": recipe, **chosen}.items())
-    for group, name in {"": recipe, **chosen}.items() if with_plugins else ():
-        if name not in (names := data_names() if group == "data" else list(options(group))):
-            raise unknown(group or "recipe", name, names)
-    choices = tuple(f"{group}={name}" for group, name in chosen.items())
-    values = (_composed if with_plugins else _composed_once)(recipe, choices, with_plugins)
-    return merged(without(values, BY_SIZE), *(values.get(key, {}).get(size, {}) for key in BY_SIZE))
+    if recipe in options("", False) and all(name in options(group, False) for group, name in groups.items()):
+        values = _composed_once(recipe, choices, with_plugins=False)
+    else:
+        known = {"recipe": list(options()), "size": list(options("size")), "data": data_names()}
+        for group, name in ({"recipe": recipe} | groups).items():
+            if name not in known[group]:
+                raise unknown(group, name, known[group])
+        values = _composed(recipe, choices, with_plugins=True)
+    by_size = (values.get(key, {}).get(size, {}) for key in BY_SIZE)
+    return _with_plugin_physics(merged(without(values, BY_SIZE), *by_size))
+
+
+def _with_plugin_physics(values: Values) -> Values:
+    """The defaults of a plugin's equation are written out, so that a run's config outlasts a change to them."""
+    if not (equation := EQUATIONS.added.get(values.get("data", {}).get("equation"))):
+        return values
+    fields = {key: field for key, field in equation.model_fields.items() if not field.is_required()}
+    defaults = {key: field.get_default(call_default_factory=True) for key, field in fields.items()}
+    return merged({"data": {"physics": defaults}}, values)
 
 
 def _composed(recipe: str, choices: tuple[str, ...], with_plugins: bool) -> Any:
@@ -69,8 +82,9 @@ _composed_once = cache(_composed)  # the package's recipes never change, while a
 @contextmanager
 def _hydra_in(folder: Path, with_plugins: bool) -> Iterator[str]:
     """Yield the override that adds the other folders. The caller's program may have a Hydra of its own."""
-    for name in (name for name in data_names() if name not in options("data")) if with_plugins else ():
-        ConfigStore.instance().store(name, {"data": {"equation": name}}, "data", "_global_")
+    if with_plugins:
+        for name in set(data_names()) - options("data").keys():
+            ConfigStore.instance().store(name, {"data": {"equation": name}}, "data", "_global_")
     others = [QuotedString(f"file://{each}", Quote.single).with_quotes() for each in _folders(with_plugins)]
     callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
     try:

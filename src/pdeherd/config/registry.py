@@ -4,7 +4,7 @@ Only a user's own `plugins=` and installed entry points lead to an import. A nam
 """
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from importlib import import_module, invalidate_caches
 from importlib.metadata import entry_points
@@ -24,11 +24,13 @@ _plugins: list[str] = []  # the modules that were imported as plugins, or that r
 class Registry:
     """The classes of one kind of part. A base class names its registry in the class attribute `registry`.
 
-    Built-in parts are given as "module:Class" and imported on first use, so that checking settings needs no torch.
+    Built-in parts are given as "module:Class" and imported on first use. Tokenizers and heads come with their settings
+    class, so that checking settings needs no torch.
     """
 
-    def __init__(self, kind: str, built_in: dict[str, str], settings: dict[str, type] | None = None) -> None:
-        self.kind, self.built_in, self._settings = kind, built_in, settings or {}
+    def __init__(self, kind: str, built_in: Mapping[str, str | tuple[str, type]]) -> None:
+        self.kind = kind
+        self.built_in = {name: part if isinstance(part, tuple) else (part, None) for name, part in built_in.items()}
         self.added: dict[str, Any] = {}
 
     def __iter__(self) -> Iterator[str]:
@@ -41,7 +43,7 @@ class Registry:
 
     def __getitem__(self, name: str | None) -> Any:
         if name in self.built_in:
-            return resolve_name(f"pdeherd.{self.built_in[name]}")
+            return resolve_name(f"pdeherd.{self.built_in[name][0]}")
         if name not in self:
             raise PdeherdError(
                 f"{unknown(self.kind, str(name), self)} If it comes from a plugin, install that or name it in plugins=."
@@ -50,16 +52,18 @@ class Registry:
 
     def settings(self, name: str, plugin: str | None = None) -> Any:
         """The part's settings class. A stored part says which `plugin` it came from."""
-        if name in self._settings:
-            return self._settings[name]
+        if name in self.built_in and (settings := self.built_in[name][1]):
+            return settings
         if plugin and name not in self:
-            remedy = f"Install that plugin, or import it first: `import {plugin}`, or plugins=[{plugin}] in a command."
+            cause = f"The {self.kind} '{name}' is not built in: it comes from"
             if plugin == "__main__":
-                plugin, remedy = (
-                    "the script that trained it",
-                    "Define it again, or move it to a module and import that.",
+                raise PdeherdError(
+                    f"{cause} the script that trained it. Define it again, or move it to a module and import that."
                 )
-            raise PdeherdError(f"The {self.kind} '{name}' is not built in: it comes from {plugin}. {remedy}")
+            raise PdeherdError(
+                f"{cause} {plugin}. Install that plugin, or import it first: `import {plugin}`, or "
+                f"plugins=[{plugin}] in a command."
+            )
         return self[name].Settings
 
     def plugin_of(self, name: str | None) -> str | None:
@@ -116,41 +120,24 @@ READERS = Registry(
 TOKENIZERS = Registry(
     "tokenizer",
     {
-        "discrete": "tokenizers.convolutional:ConvolutionalTokenizer",
-        "continuous": "tokenizers.convolutional:ConvolutionalTokenizer",
-        "modal": "tokenizers.modal:ModalTokenizer",
-        "coral": "tokenizers.coral:CoralTokenizer",
-        "aroma": "tokenizers.aroma:AromaTokenizer",
-    },
-    settings={
-        "discrete": parts.DiscreteSettings,
-        "continuous": parts.ContinuousSettings,
-        "modal": parts.ModalSettings,
-        "coral": parts.CoralSettings,
-        "aroma": parts.AromaSettings,
+        "discrete": ("tokenizers.convolutional:ConvolutionalTokenizer", parts.DiscreteSettings),
+        "continuous": ("tokenizers.convolutional:ConvolutionalTokenizer", parts.ContinuousSettings),
+        "modal": ("tokenizers.modal:ModalTokenizer", parts.ModalSettings),
+        "coral": ("tokenizers.coral:CoralTokenizer", parts.CoralSettings),
+        "aroma": ("tokenizers.aroma:AromaTokenizer", parts.AromaSettings),
     },
 )
 HEADS = Registry(
     "head",
     {
-        "unet": "models.heads.unet:UNet",
-        "mlp": "models.heads.code_mlp:CodeMLP",
-        "ode": "models.heads.neural_ode:NeuralODE",
-        "diffusion": "models.heads.diffusion:Diffusion",
-        "ipot": "models.heads.ipot:Ipot",
-        "timeflow": "models.heads.timeflow:TimeFlow",
-        "infinity": "models.heads.infinity:Infinity",
-        "operator": "models.operator.head:OperatorHead",
-    },
-    settings={
-        "unet": parts.NetworkSettings,
-        "mlp": parts.SteadyProcessorSettings,
-        "ode": parts.ProcessorSettings,
-        "diffusion": parts.DiffusionSettings,
-        "ipot": parts.IpotSettings,
-        "timeflow": parts.TimeFlowSettings,
-        "infinity": parts.SteadyProcessorSettings,
-        "operator": parts.OperatorSettings,
+        "unet": ("models.heads.unet:UNet", parts.NetworkSettings),
+        "mlp": ("models.heads.code_mlp:CodeMLP", parts.SteadyProcessorSettings),
+        "ode": ("models.heads.neural_ode:NeuralODE", parts.ProcessorSettings),
+        "diffusion": ("models.heads.diffusion:Diffusion", parts.DiffusionSettings),
+        "ipot": ("models.heads.ipot:Ipot", parts.IpotSettings),
+        "timeflow": ("models.heads.timeflow:TimeFlow", parts.TimeFlowSettings),
+        "infinity": ("models.heads.infinity:Infinity", parts.SteadyProcessorSettings),
+        "operator": ("models.operator.head:OperatorHead", parts.OperatorSettings),
     },
 )
 

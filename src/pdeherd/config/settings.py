@@ -4,14 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    SerializeAsAny,
-)
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, SerializeAsAny
 from pydantic import model_validator as validator
 
 from pdeherd.config.applicability import GENERATION, unused_keys
@@ -280,18 +273,11 @@ def learnt_by_tokenizer(settings: TokenizerSettings) -> dict[str, Any]:
 
 
 def learnt_by_run(settings: Settings) -> dict[str, Any]:
-    # Files are compared by content, so they may move.
+    """The settings that decide the trained weights. Files are compared by content, so their paths may change."""
     of_data = {*PATHS, "shifted", "finer", "label"}
-    unlearnt = [f"data.{key}" for key in of_data] + [
-        f"{part}train.{key}" for part in ("", "tokenizer.") for key in _HOW_TO_TRAIN
-    ]
-    unlearnt += [
-        "train.activation_checkpointing",
-        "finetune.needs_backbone",
-        "shards.source",
-        "head.plugin",
-        "tokenizer.plugin",
-    ]
+    unlearnt = ["train.activation_checkpointing", "finetune.needs_backbone", "shards.source"]
+    unlearnt += ["head.plugin", "tokenizer.plugin", *(f"data.{key}" for key in of_data)]
+    unlearnt += [f"{part}train.{key}" for part in ("", "tokenizer.") for key in _HOW_TO_TRAIN]
     values = without(applicable(settings, keeping=()), unlearnt)
     sections = "seed", "data", "head", "finetune", "tokenizer", "shards", "model", "train"
     mixture = [data.model_dump(exclude=of_data) for data in settings.mixture.datasets]

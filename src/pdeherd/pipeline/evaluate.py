@@ -123,9 +123,8 @@ class StoredModel:
         overrides = dict(overrides)
         for key in overrides:
             if key != "data" and not key.startswith(SECTIONS):
-                raise unknown(
-                    "key", key, [*OWN_KEYS, *(each for each in keys_of(Settings) if each.startswith(SECTIONS))]
-                )
+                valid = [each for each in keys_of(Settings) if each.startswith(SECTIONS)]
+                raise unknown("key", key, [*OWN_KEYS, *valid])
         trained = stored_settings(describe(self.folder)["recipe"])
         base = trained.model_dump()
         if self.run:  # a model does not say where its files were

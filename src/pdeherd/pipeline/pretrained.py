@@ -8,7 +8,8 @@ from pdeherd.models.backbone.llama import Backbone
 from pdeherd.models.backbone.objectives import new_backbone
 from pdeherd.pipeline.run_folder import has_progress
 from pdeherd.runtime.files import checksum
-from pdeherd.runtime.model_folder import RETIRED, WEIGHTS, backbone_folder, describe, retired
+from pdeherd.runtime.model_folder import WEIGHTS, backbone_folder, describe
+from pdeherd.runtime.released import is_retired, no_longer_shipped
 from pdeherd.tokenizers.base import Tokenizer
 from pdeherd.tokenizers.loading import load_tokenizer
 
@@ -18,9 +19,9 @@ class Pretrained:
 
     def __init__(self, source: str, run: Path) -> None:
         self.folder = backbone_folder(source)
-        self.description, self.is_retired = describe(self.folder), self.folder.parent == RETIRED
+        self.description, self.is_retired = describe(self.folder), is_retired(source)
         if self.is_retired and not has_progress(run):
-            raise retired(source)
+            raise no_longer_shipped(source)
 
     @property
     def checksum(self) -> str:

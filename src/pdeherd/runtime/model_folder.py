@@ -6,11 +6,11 @@ from typing import Any
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import read_versioned
 from pdeherd.runtime.hub import could_be_on_hub, download_model
+from pdeherd.runtime.released import RETIRED, is_retired, no_longer_shipped
 
 DESCRIPTION = "pdeherd.json"
 WEIGHTS = "model.safetensors"
 SHIPPED = Path(__file__).parents[1] / "models" / "shipped"
-RETIRED = SHIPPED.with_name("retired")  # descriptions without weights, for the runs that started from them
 NEWEST = {"herd-1d": "herd-1d-2"}
 
 
@@ -28,8 +28,8 @@ def model_folder(source: str | Path, revision: str | None = None) -> Path:
         return path / "model" if (path / "model" / DESCRIPTION).exists() else path
     if isinstance(source, str) and pinned(source) in (folder.name for folder in SHIPPED.glob("*")):
         return SHIPPED / pinned(source)
-    if source in _retired_names():
-        raise retired(str(source))
+    if is_retired(source):
+        raise no_longer_shipped(source)
     if isinstance(source, str) and (source.startswith("hf://") or could_be_on_hub(source)):
         return download_model(source.removeprefix("hf://"), revision)
     raise PdeherdError(
@@ -38,20 +38,9 @@ def model_folder(source: str | Path, revision: str | None = None) -> Path:
     )
 
 
-def _retired_names() -> list[str]:
-    return [folder.name for folder in RETIRED.glob("*")]
-
-
-def retired(name: str) -> PdeherdError:
-    return PdeherdError(
-        f"{name} no longer ships with pdeherd. Take herd-1d, or copy the folder pdeherd/models/{name} from "
-        "release 0.3 and give its path. A run that started from it still resumes."
-    )
-
-
 def backbone_folder(source: str) -> Path:
     """As `model_folder`, but it also finds the description of a retired model."""
-    return RETIRED / source if source in _retired_names() and not Path(source).is_dir() else model_folder(source)
+    return RETIRED / source if is_retired(source) else model_folder(source)
 
 
 def describe(folder: Path) -> dict[str, Any]:

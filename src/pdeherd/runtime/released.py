@@ -3,15 +3,18 @@
 What cannot be done to plain data, which is dividing a user's files as those releases did, is in pipeline/released.py.
 """
 
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from pdeherd.runtime.errors import PdeherdError
+
 Content = dict[str, Any]
 DEVIATIONS_IN_RANGE = 10
+# Models that no longer ship. Their descriptions are kept, without weights, for the runs that started from them.
+RETIRED = Path(__file__).parents[1] / "models" / "retired"
 
 # All tokenizers shared one set of keys then, and so did all heads. These are the keys that each kind used.
 _AUTOENCODER = ("kind", "train", "cells", "width", "depth", "code_size")
@@ -46,6 +49,17 @@ def upgraded(path: Path, kind: str, version: int, content: Content) -> Content:
     return content
 
 
+def is_retired(source: str | Path) -> bool:
+    return source in (folder.name for folder in RETIRED.glob("*")) and not Path(source).is_dir()
+
+
+def no_longer_shipped(name: str | Path) -> PdeherdError:
+    return PdeherdError(
+        f"{name} no longer ships with pdeherd. Take herd-1d, or copy the folder pdeherd/models/{name} from "
+        "release 0.3 and give its path. A run that started from it still resumes."
+    )
+
+
 def is_old_settings(values: Content) -> bool:
     """They had no `config_version`. No tokenizer takes both of these keys, so no user would write them."""
     tokenizer = values.get("tokenizer")
@@ -61,7 +75,7 @@ def upgraded_settings(values: Content) -> Content:
     return values
 
 
-def _only(values: Mapping[str, Any], keys: tuple[str, ...]) -> Content:
+def _only(values: Content, keys: tuple[str, ...]) -> Content:
     return {key: value for key, value in values.items() if key in keys}
 
 
