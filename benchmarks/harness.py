@@ -33,13 +33,13 @@ def parse_with_overrides(parser: ArgumentParser) -> tuple[Namespace, dict[str, s
 
 
 def timed_training(output: Path, settings: Mapping[str, Any]) -> tuple[Model, float]:
-    """The model, and the seconds of all its stages. Of the cache, the run finds only generated data."""
+    """The model, and the seconds of all stages before its test. Of the cache, the run finds only generated data."""
     (generated := cache_folder() / "data").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, PDEHERD_CACHE=cache):
         Path(cache, "data").symlink_to(generated.resolve())
-        began = time.perf_counter()
+        began = time.time()
         model = pdeherd.train(output=output, settings={"wandb.mode": "disabled", **settings})
-        return model, time.perf_counter() - began
+    return model, (output / "model" / "pdeherd.json").stat().st_mtime - began  # last written after the calibration
 
 
 def mean_forecasts(

@@ -1,4 +1,4 @@
-"""The peers that pdeherd's accuracy is compared with, each trained for a given time."""
+"""The networks that pdeherd's accuracy is compared with, and their training for a given time."""
 
 import math
 import time
@@ -6,74 +6,88 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from jaxtyping import Int
 from torch import Tensor, nn
 
-from pdeherd.config.settings import Settings
 from pdeherd.data.dataset import Dataset
-from pdeherd.data.frame_format import FrameFormat
-from pdeherd.data.symmetry import Symmetries, View
-from pdeherd.evaluation.cases import make_cases
 from pdeherd.nn.losses import relative_l2
 from pdeherd.pipeline.splits import Splits
-from pdeherd.runtime.acceleration import default_device
+from pdeherd.runtime.acceleration import CudaGraph, default_device
 from pdeherd.runtime.console import progress
-from pdeherd.runtime.world import World
 
 DEVICE = default_device()
+ON_GPU = DEVICE.type == "cuda"
+FNO_MODES = {1: 32, 2: 16, 3: 12}  # along each axis, by the number of axes
+
+
+def draw(below: int, count: int) -> Int[Tensor, " count"]:
+    """On the device, so that a CUDA graph draws anew at each replay."""
+    return torch.randint(below, (count,), device=DEVICE)
 
 
 def train_for(seconds: float, network: nn.Module, loss: Callable[[], Tensor], rate: float, decay: float = 1e-4) -> None:
-    """AdamW, with a warm-up and a cosine schedule that follow the clock."""
-    optimizer, began = torch.optim.AdamW(network.parameters(), rate, weight_decay=decay), time.perf_counter()
+    """AdamW, with a warm-up and a cosine schedule that follow the clock.
+
+    On a GPU the step is a CUDA graph, as pdeherd's is. The clock starts after any compilation and capture.
+    """
+    current_rate = torch.zeros((), device=DEVICE)
+    optimizer = torch.optim.AdamW(network.parameters(), current_rate, weight_decay=decay, capturable=ON_GPU)
+
+    def update() -> Tensor:
+        optimizer.zero_grad()
+        (value := loss()).backward()
+        nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        optimizer.step()
+        return value.detach()
+
+    run = CudaGraph() if ON_GPU else lambda work: work()
+    for _ in range(CudaGraph.WARM_UP + 1 if ON_GPU else 0):
+        run(update).item()
+    began = time.perf_counter()
     with progress(type(network).__name__) as show:
         while (done := (time.perf_counter() - began) / seconds) < 1:
-            optimizer.param_groups[0]["lr"] = rate * min(1, done / 0.02) * (1 + math.cos(math.pi * done)) / 2
-            (value := loss()).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            show(round(done * seconds), round(seconds), f"loss {value.item():.4f}")
+            current_rate.fill_(rate * min(1, done / 0.02) * (1 + math.cos(math.pi * done)) / 2)
+            show(round(done * seconds), round(seconds), f"loss {run(update).item():.4f}")
 
 
-def fno(grid: tuple[int, ...], inputs: int, outputs: int, periodic: bool, width: int = 32) -> nn.Module:
+def fno(
+    data: Dataset, inputs: int, outputs: int, width: int, modes: int | None = None, positions: str | None = None
+) -> nn.Module:
+    """neuraloperator's FNO of four layers. An axis that is not periodic is padded."""
     from neuralop.models import FNO
 
     torch.manual_seed(0)
-    modes = tuple(min(points, 32 if len(grid) == 1 else 16) for points in grid)
-    return FNO(modes, inputs, outputs, width, domain_padding=None if periodic else 0.125).to(DEVICE)
+    kept = tuple(min(points, modes or FNO_MODES[len(data.grid)]) for points in data.grid)
+    padding = None if all(data.periodic) else [0.0 if periodic else 0.125 for periodic in data.periodic]
+    network = FNO(kept, inputs, outputs, width, positional_embedding=positions, domain_padding=padding)
+    for convolution in network.fno_blocks.convs:
+        convolution.forward = torch.compiler.disable(convolution.forward)  # Inductor has no complex kernels
+    return network.to(DEVICE)
+
+
+def unet(data: Dataset, inputs: int, outputs: int, width: int) -> nn.Module:
+    """MONAI's UNet of five levels, with group norms. Its convolutions wrap around each periodic axis."""
+    from monai.networks.nets import BasicUNet
+
+    def padded(convolution: nn.Module, arguments: tuple[Tensor]) -> Tensor:
+        wrapped = [int(periodic) for periodic in reversed(data.periodic) for _ in range(2)]
+        return F.pad(arguments[0], wrapped, mode="circular")
+
+    torch.manual_seed(0)
+    features = [width * factor for factor in (1, 1, 2, 4, 8, 1)]
+    network = BasicUNet(len(data.grid), inputs, outputs, features, "gelu", ("group", {"num_groups": 1}))
+    for module in network.modules():
+        if any(data.periodic) and getattr(module, "kernel_size", None) == (3,) * len(data.grid):
+            module.padding = tuple(int(not periodic) for periodic in data.periodic)
+            module.register_forward_pre_hook(padded)
+    return network.to(DEVICE)
 
 
 def stacked(dataset: Dataset) -> Tensor:
-    return torch.from_numpy(np.array([trajectory.values for trajectory in dataset])).to(DEVICE)
-
-
-def fno_on_trajectories(settings: Settings, seconds: float, history: int) -> float:
-    """Its relative L2 on the test cases of pdeherd's sweep over histories. It trains on the same symmetries."""
-    splits, window, rng = Splits(settings.data, World()), settings.data.window, np.random.default_rng(0)
-    data, values = splits["train"], stacked(splits["train"])
-    network, scale = fno(data.grid, history * len(data.fields), len(data.fields), all(data.periodic)), values.std()
-
-    symmetries = Symmetries.of(settings.data, FrameFormat.of(data))
-
-    def step(frames: Tensor) -> Tensor:
-        changes = torch.cat([frames[:, -1:], 3 * frames.diff(dim=1)], 1)
-        return frames[:, -1] + scale / 3 * network(changes.flatten(1, 2) / scale)
-
-    def loss() -> Tensor:
-        starts = (window if rng.random() < settings.train.from_start else values.shape[1]) - history
-        during = rng.integers(starts, size=(16, 1)) + np.arange(history + 1)
-        view = View(*(part.to(DEVICE) for part in symmetries.draw(rng)))
-        frames = view(values[rng.integers(len(values), size=(16, 1)), during])
-        return relative_l2(step(frames[:, :-1]), frames[:, -1]).mean()
-
-    train_for(seconds, network, loss, 3e-3)
-    posed = make_cases(splits["test"], settings.evaluation, window, 1).with_history(history)
-    cases = posed.at_most(settings.evaluation.ensemble_trajectories).load(slice(None))
-    frames = torch.tensor(np.array([case.problem.history.values for case in cases])).to(DEVICE)
-    truth = torch.tensor(np.array([case.truth for case in cases]))
-    with torch.no_grad():
-        for _ in range(truth.shape[1]):
-            frames = torch.cat([frames, step(frames[:, -history:])[:, None]], 1)
-    return relative_l2(frames[:, history:].cpu(), truth).mean().item()
+    """Cut to the shortest trajectory."""
+    frames = dataset.frames.min()
+    return torch.from_numpy(np.array([each.values[:frames] for each in dataset], np.float32)).to(DEVICE)
 
 
 def fno_on_steady_grids(splits: Splits, seconds: float, **options: float) -> dict[str, float]:
@@ -81,15 +95,13 @@ def fno_on_steady_grids(splits: Splits, seconds: float, **options: float) -> dic
     data, values = splits.whole("train"), stacked(splits.whole("train"))[:, 0]
     over, given = (0, *range(2, values.ndim)), data.inputs
     mean, scale = values.mean(over, keepdim=True), values.std(over, keepdim=True)
-    network = fno(data.grid, given, len(data.fields) - given, all(data.periodic), int(options["width"]))
+    network = fno(data, given, len(data.fields) - given, int(options["width"]), positions="grid")
 
     def error(cases: Tensor) -> Tensor:
         guess = network(((cases - mean) / scale)[:, :given]) * scale[:, given:] + mean[:, given:]
         return relative_l2(guess, cases[:, given:]).mean()
 
-    train_for(
-        seconds, network, lambda: error(values[torch.randint(len(values), (16,))]), options["rate"], options["decay"]
-    )
+    train_for(seconds, network, lambda: error(values[draw(len(values), 16)]), options["rate"], options["decay"])
     with torch.no_grad():
         return {split: error(stacked(splits.whole(split))[:, 0]).item() for split in ("validation", "test")}
 
@@ -108,7 +120,7 @@ def pointwise_mlp(train: Dataset, seconds: float) -> Callable[[Tensor, Tensor], 
     )
 
     def loss() -> Tensor:
-        batch = (torch.cat([part[torch.randint(len(part), (512,))] for part in (rows, wall)]) - mean) / scale
+        batch = (torch.cat([part[draw(len(part), 512)] for part in (rows, wall)]) - mean) / scale
         return (network(batch[:, :given]) - batch[:, given:]).square().mean()
 
     @torch.no_grad()
