@@ -53,11 +53,18 @@ def test_paper_size_has_the_published_transformer():
         ("data.physics.points=0", "data.physics.points"),
         ("train.accumulation=3", "multiple of 3"),
         ("oops", "key=value"),
+        ("data.path=", "data.path="),
+        ("train=3", "train.NAME=VALUE"),
     ],
 )
 def test_bad_settings_are_refused_with_a_remedy(tmp_path, argument, message):
     assert message in refusal("pretrain", argument, output=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_section_written_as_a_mapping_changes_only_the_keys_that_it_names():
+    assert smoke("model={width: 64}", "tokenizer={cells: 2}") == smoke("model.width=64", "tokenizer.cells=2")
+    assert smoke("tokenizer.train={steps: 3}") == smoke("tokenizer.train.steps=3")
 
 
 def test_overrides_win_and_take_numbers_as_people_type_them():

@@ -21,6 +21,12 @@ def test_a_dry_run_chains_the_stages_and_writes_nothing(tmp_path, capsys):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_profile_may_hold_plain_numbers(tmp_path, capsys):
+    (tmp_path / "mine.yaml").write_text("{time: 30, memory: 64000}")
+    pdeherd("submit", "--dry-run", f"slurm.profile={tmp_path / 'mine.yaml'}", output=tmp_path / "run")
+    assert {"--time=30", "--mem=64000"} <= set(capsys.readouterr().out.split())
+
+
 @pytest.mark.parametrize(
     ("argument", "message"),
     [

@@ -45,10 +45,14 @@ class Regression(Task):
         return {"loss": (self.head(self.hidden(batch["inputs"])) - batch["targets"]).square().mean()}
 
 
-def train(folder, task, world=None, **changes):
+def train(folder, task, world=None, seed=0, **changes):
     settings = TrainSettings(**{"steps": 20, "batch": 32, "log_every": 2, "checkpoint_every": 4} | changes)
     tracker, checkpoints = Tracker(folder, WandbSettings(mode="disabled"), {}), Checkpoints(folder / "saved", 2, "x")
-    return Training("Test", task, settings, world or World(), tracker, checkpoints, seed=0).run()
+    return Training("Test", task, settings, world or World(), tracker, checkpoints, seed).run()
+
+
+def test_a_seed_may_have_64_bits(tmp_path):
+    torch.testing.assert_close(train(tmp_path / "a", Regression(), seed=2**63), train(tmp_path / "b", Regression()))
 
 
 @pytest.mark.parametrize(("kind", "tolerance"), [("adamw", 1e-4), ("muon", 0.05)])

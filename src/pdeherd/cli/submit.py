@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from pdeherd.config.compose import compose
 from pdeherd.config.overrides import apply
@@ -26,6 +26,8 @@ INTO_THE_CACHE = {"output": "null", "hub.repo": "null", "hub.every": "null"}
 
 
 class Cluster(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # sbatch takes plain minutes, megabytes and account numbers
+
     nodes: PositiveInt = 1
     gpus_per_node: NonNegativeInt = 0
     tasks_per_node: PositiveInt | None = None

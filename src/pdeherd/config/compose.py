@@ -41,7 +41,10 @@ def compose(overrides: Mapping[str, Any], ranks: int | None = None) -> Settings:
     `ranks` is the number of processes that will train, if those are not the ones of this launch.
     """
     overrides = _dotted(overrides)
-    given = {key: value for key, value in typed(overrides, TYPES).items() if value is not None or key not in GROUPS}
+    # The keys of the tokenizer and the head stay text until the chosen parts tell their types.
+    of_parts = {key: str for key in overrides if key.startswith(("tokenizer.", "head."))}
+    given = _dotted(typed(overrides, of_parts | TYPES))
+    given = {key: value for key, value in given.items() if value is not None or key not in GROUPS}
     file = _read_file(Path(given.pop("recipe"))) if is_yaml(str(given.get("recipe"))) else {}
     import_named_plugins(file | given)
     from_file, is_complete = _file_settings(file, given), "config_version" in file
@@ -50,8 +53,8 @@ def compose(overrides: Mapping[str, Any], ranks: int | None = None) -> Settings:
     base = _from_run(file, from_file, given) if is_complete else _from_recipe(wanted)
     base = for_chosen_parts(assigned(base, {key: wanted[key] for key in KINDS if key in wanted}))
     own = without(given if is_complete else wanted, GROUPS)
-    # Only now is it known which keys of the tokenizer and the head are text.
-    own |= typed({key: overrides[key] for key in own.keys() & overrides.keys()}, TYPES | part_keys(base))
+    types = TYPES | part_keys(base)
+    own = _dotted(own | typed({key: overrides[key] for key in own.keys() & of_parts.keys()}, types), types)
     _refuse_unknown(own, base)
     settings = check(Settings, _with_full_mixture(assigned(base, own)))
     _refuse_unknown_physics(settings, base)
@@ -76,13 +79,13 @@ def import_named_plugins(overrides: Mapping[str, Any]) -> None:
     import_plugins(check(Settings, {"recipe": "", "size": "", **named}).plugins)
 
 
-def _dotted(nested: Mapping[str, Any], prefix: str = "") -> Values:
+def _dotted(nested: Mapping[str, Any], types: Mapping[str, Any] = TYPES, prefix: str = "") -> Values:
     """Sections become dotted keys. A setting whose value is a mapping, such as `data.physics`, stays as it is."""
     flat: Values = {}
     for name, value in nested.items():
         key = f"{prefix}{name}"
-        is_section = isinstance(value, Mapping) and not is_under(key, TYPES.keys() - {"data"})
-        flat |= _dotted(value, f"{key}.") if is_section else {key: value}
+        is_section = isinstance(value, Mapping) and not is_under(key, types.keys() - {"data"})
+        flat |= _dotted(value, types, f"{key}.") if is_section else {key: value}
     return flat
 
 

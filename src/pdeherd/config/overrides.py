@@ -136,6 +136,8 @@ def check(schema: type[Checked], values: Mapping[str, Any], prefix: str = "") ->
             raise unknown_key(given, keys_of(schema, prefix)) from None
         if first["type"] == "missing":
             raise PdeherdError(f"Give {key}=... as well.") from None
+        if first["type"] == "model_type":
+            raise PdeherdError(f"Bad setting {key}={first['input']}: it holds keys, as in {key}.NAME=VALUE.") from None
         given = "" if isinstance(first["input"], Mapping) else f"={first['input']}"
         message = first["msg"].removeprefix("Value error, ")
         raise PdeherdError(f"Bad setting{key and ' '}{key}{given}: {message}.") from None

@@ -101,7 +101,7 @@ class Training:
 
     def _seed_step(self) -> None:
         """What a model draws for itself, such as revived codes, is the same on every rank and after a resume."""
-        torch.default_generator.manual_seed(seed := (self.seed << 20) + self.state.step)
+        torch.default_generator.manual_seed(seed := ((self.seed << 20) + self.state.step) % 2**64)
         if self.world.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
