@@ -86,6 +86,7 @@ def test_pdebench(tmp_path):
     np.testing.assert_array_equal(everything(opened(tmp_path / "flow.hdf5", fields | coordinates)), flow)
     groups = {f"{row:04}/data": flow[row].transpose(0, 2, 3, 1) for row in range(3)} | {"0000/grid/x": np.arange(8)}
     np.testing.assert_array_equal(everything(opened(tmp_path / "grouped.h5", groups)), flow)
+    np.testing.assert_array_equal(everything(open_dataset(tmp_path / "grouped.h5", key="0001/data")), flow[1:2])
 
 
 def test_zebra_1d_keeps_blocks_of_ten_apart_though_their_parameters_agree(tmp_path):
@@ -128,7 +129,7 @@ def test_lpsda_drops_failed_solves(tmp_path):
 
 @pytest.mark.parametrize("version", ["5", "7.3"])
 def test_fno_files_read_alike_in_both_matlab_versions(tmp_path, monkeypatch, version):
-    monkeypatch.setattr("pdeherd.data.readers.reading.SLAB_NUMBERS", 3 * 6 * 6 * 5)
+    monkeypatch.setattr("pdeherd.data.readers.variables.SLAB_NUMBERS", 3 * 6 * 6 * 5)
     arrays, path = {"u": noise(7, 6, 6, 5), "a": noise(7, 6, 6), "t": np.arange(5.0)[None]}, tmp_path / "ns.mat"
     if version == "5":
         savemat(path, arrays | {"psi": (1 + 2j) * noise(8, 5)})

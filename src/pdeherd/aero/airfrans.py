@@ -15,7 +15,8 @@ from pdeherd.aero.case import FIELDS, INPUTS, total_coefficients
 from pdeherd.aero.forces import coefficients, inlet_velocity, outward_normals, pressure_force
 from pdeherd.config.settings import FileSettings
 from pdeherd.data.dataset import Dataset, Trajectory
-from pdeherd.data.points import points_dataset, points_of
+from pdeherd.data.points import points_of
+from pdeherd.data.readers.mesh_layouts import points_dataset
 from pdeherd.data.readers.reader import Reader
 from pdeherd.data.readers.vtk_files import point_array, read_vtk
 from pdeherd.runtime.errors import PdeherdError, unknown

@@ -106,14 +106,14 @@ EQUATIONS = Registry(
 READERS = Registry(
     "reader",
     {
-        "vtk": "data.readers.formats:Vtk",
-        "xdmf": "data.readers.formats:Xdmf",
-        "paraview_tables": "data.readers.formats:ParaViewTables",
-        "mesh_graph_nets": "data.readers.formats:MeshGraphNets",
-        "sensors": "data.readers.formats:Sensors",
-        "geo_fno": "data.readers.formats:GeoFno",
-        "cases_on_points": "data.readers.formats:CasesOnPoints",
-        "grids": "data.readers.formats:Grids",
+        "vtk": "data.readers.vtk_files:Vtk",
+        "xdmf": "data.readers.xdmf:Xdmf",
+        "paraview_tables": "data.readers.paraview_tables:ParaViewTables",
+        "mesh_graph_nets": "data.readers.mesh_layouts:MeshGraphNets",
+        "sensors": "data.readers.series:Sensors",
+        "geo_fno": "data.readers.mesh_layouts:GeoFno",
+        "cases_on_points": "data.readers.mesh_layouts:CasesOnPoints",
+        "grids": "data.readers.arrays:Grids",
         "airfrans": "aero.airfrans:AirfRANS",  # last, since it imports torch
     },
 )

@@ -153,6 +153,17 @@ class Dataset:
         times = whole.times and partial(cut, whole.times)
         return replace(whole, frames=ends - firsts, read=partial(cut, whole.read), times=times)
 
+    def strided(self, stride: int) -> "Dataset":
+        """Keep every `stride`-th frame."""
+        times, step = self.times, self.labels.time_step
+        return replace(
+            self,
+            frames=-(-self.frames // stride),
+            read=lambda row: np.ascontiguousarray(self.read(row)[::stride]),
+            times=times and (lambda row: times(row)[::stride]),
+            labels=replace(self.labels, time_step=step and step * stride),
+        )
+
     def during(self, first: int, end: int) -> "Dataset":
         return self.pieces([(row, first, end) for row in range(len(self))])
 
@@ -195,9 +206,11 @@ def concatenate(name: str, parts: Sequence[Dataset]) -> Dataset:
     return replace(first, name=name, environment=environment, frames=frames, masked=masked, **lookups)
 
 
-def require_same_frames(first: Dataset, other: Dataset) -> None:
-    if other.frame_shape != first.frame_shape:
+def require_same_frames(first: Any, other: Any) -> None:
+    """Compare two datasets, or anything else with their `name`, `fields` and `grid`."""
+    shapes = [[len(each.fields), *each.grid] for each in (first, other)]
+    if shapes[0] != shapes[1]:
         raise PdeherdError(
-            f"Frames are [channel, *space] = {list(first.frame_shape)} in {first.name} but "
-            f"{list(other.frame_shape)} in {other.name}. Use files with the same fields on the same grid."
+            f"Frames are [channel, *space] = {shapes[0]} in {first.name} but {shapes[1]} in {other.name}. "
+            "Use files with the same fields on the same grid."
         )

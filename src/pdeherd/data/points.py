@@ -1,17 +1,13 @@
 """Any dataset as values at points."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
-from pdeherd.data.dataset import Dataset, Points, Trajectory, Values
-from pdeherd.data.readers.decoding import as_real
-from pdeherd.data.readers.reading import require_finite
-from pdeherd.runtime.errors import PdeherdError, unknown
+from pdeherd.data.dataset import Dataset, Points, Trajectory
+from pdeherd.runtime.errors import PdeherdError
 
 
 @lru_cache(8)
@@ -53,28 +49,3 @@ def as_points(dataset: Dataset, observed: float = 1.0, seed: int = 0) -> Dataset
         return (places := all_points(row))[shown(row, len(places))]
 
     return replace(dataset, grid=(), periodic=(), read=read, points=points, masked=False)
-
-
-def points_dataset(
-    path: Path,
-    layout: str,
-    fields: tuple[str, ...],
-    frames: list[int],
-    read: Callable[[int], np.ndarray],
-    points: Callable[[int], np.ndarray],
-    inputs: int = 0,
-) -> Dataset:
-    def values(row: int) -> Values:
-        found = as_real(np.asarray(read(row))).reshape(frames[row], len(fields), -1)
-        return require_finite(found, f"trajectory {row} of {path.name}")
-
-    return Dataset(
-        path.name, fields, (), (), np.zeros(len(frames), int), np.array(frames), values, layout, points, inputs
-    )
-
-
-def picked_fields(names: tuple[str, ...], key: str | None, default: list[int]) -> list[int]:
-    asked = [name.strip() for name in key.split(",")] if key else []
-    if wrong := [name for name in asked if name not in names]:
-        raise unknown("field", wrong[0], names)
-    return [names.index(name) for name in asked] or default

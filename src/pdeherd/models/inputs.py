@@ -58,7 +58,7 @@ def opened(source: Any, name: str, key: str | None = None, labels: Labels | None
         return [as_numbers(source, name, gaps=True)]
     if isinstance(source, list | tuple) and not all(isinstance(each, str | os.PathLike) for each in source):
         raise PdeherdError(f"{name} is a list of labelled data. Make them one, with xarray.merge or xarray.concat.")
-    from pdeherd.data.readers.dimensions import DoubtfulAxes
+    from pdeherd.data.readers.axes import AmbiguousAxes
     from pdeherd.data.readers.opening import axes_named_as, bare_arrays, read_source, says_its_axes
 
     settings = FileSettings(key=key)
@@ -66,7 +66,7 @@ def opened(source: Any, name: str, key: str | None = None, labels: Labels | None
         return [as_numbers(array, name, gaps=True) for array in bare_arrays(source, settings)]
     try:
         return read_source(source, settings)
-    except DoubtfulAxes:
+    except AmbiguousAxes:
         if not (axes := labels and axes_named_as(source, settings, labels)):
             raise
         return read_source(source, FileSettings(key=key, axes=axes))

@@ -15,14 +15,15 @@ from pdeherd.data.alignment import aligned
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.labels import Axis, Labels
+from pdeherd.data.readers.arrays import Grids
 from pdeherd.data.readers.containers import open_arrays, whole
 from pdeherd.data.readers.finding import airfoil_cases, files_of
-from pdeherd.data.readers.formats import CasesOnPoints, Grids
 from pdeherd.data.readers.joining import side_by_side
+from pdeherd.data.readers.mesh_layouts import CasesOnPoints
 from pdeherd.data.readers.opening import read_dataset, read_source
 from pdeherd.data.readers.reader import name_of, reader_of
-from pdeherd.data.readers.reading import ENVIRONMENT_NAMES, environment_numbers, labels_of
 from pdeherd.data.readers.split_names import MAIN_SPLITS
+from pdeherd.data.readers.variables import ENVIRONMENT_NAMES, environment_numbers, labels_of
 from pdeherd.data.survey import Survey
 from pdeherd.data.units import Units
 from pdeherd.pipeline.holding_out import by_trajectory

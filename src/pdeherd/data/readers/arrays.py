@@ -1,29 +1,35 @@
-"""Files of arrays, and arrays in memory, as datasets."""
+"""The reader of arrays on grids: HDF5, NetCDF, Zarr, NumPy, PyTorch and MATLAB files, and data in memory."""
 
-import math
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from pdeherd.config.settings import FileSettings
-from pdeherd.data.dataset import Dataset, Points, Values
-from pdeherd.data.readers.containers import Arrays, Container, Labelled
-from pdeherd.data.readers.joining import join, one_after_another
-from pdeherd.data.readers.keys import UnknownKey, channels_named, choose_keys, matches, split_keys
-from pdeherd.data.readers.labelled import is_labelled, labelled_reading
-from pdeherd.data.readers.layouts import LAYOUTS
-from pdeherd.data.readers.part import Frames, Part
-from pdeherd.data.readers.plain import plain_readings
-from pdeherd.data.readers.reading import Field, Reading, assemble
+from pdeherd.data.dataset import Dataset
+from pdeherd.data.readers.containers import XDMF_SUFFIXES, Container, is_case_folder
+from pdeherd.data.readers.joining import join
+from pdeherd.data.readers.keys import UnknownKey, matches, split_keys, with_fields, with_key
+from pdeherd.data.readers.labelled import is_labelled, labelled_part
+from pdeherd.data.readers.layouts import public_layout
+from pdeherd.data.readers.part import Part
+from pdeherd.data.readers.plain import plain_parts
+from pdeherd.data.readers.reader import Reader, name_of
 from pdeherd.data.readers.timing import as_steps
+from pdeherd.data.readers.variables import at_points
 from pdeherd.runtime.console import progress, say
-from pdeherd.runtime.errors import PdeherdError
+
+
+class Grids(Reader):
+    @classmethod
+    def claims(cls, files: list[Path], settings: FileSettings) -> bool:
+        return not is_case_folder(files[0])
+
+    def read(self, files: list[Path], settings: FileSettings) -> Dataset:
+        files = [file for file in files if file.suffix.lower() not in XDMF_SUFFIXES] or files
+        return read_arrays(name_of(files), [*map(Container.of_file, files)], settings)
 
 
 def read_arrays(name: str, containers: list[Container], settings: FileSettings, apart: bool = False) -> Dataset:
-    """The keys may be spread over the files, if these say how they belong together."""
+    """Join the containers into runs, or with `apart` keep each a run of its own. Each may hold only some keys."""
     keys, parts, found, skipped = split_keys(settings.key), [], set(), []
     is_spread = len(containers) > 1 and bool(keys) and "*" not in str(settings.key)
     with progress(f"Opening {name}") if len(containers) > 1 else nullcontext(lambda *_: None) as show:
@@ -31,8 +37,8 @@ def read_arrays(name: str, containers: list[Container], settings: FileSettings, 
             own = [key for key in keys if not is_spread or matches(container.arrays(), key)]
             found.update(own)
             if own or not is_spread or not is_labelled(container.arrays()):
-                asked = settings.model_copy(update={"key": ",".join(own or keys) or None})
-                parts += _parts(container, asked, may_be_step=len(containers) > 1 and not apart)
+                may_be_step = len(containers) > 1 and not apart
+                parts += _parts(container, with_key(settings, own or keys), may_be_step)
             else:
                 skipped.append(container.name)
             show(done, len(containers))
@@ -41,68 +47,23 @@ def read_arrays(name: str, containers: list[Container], settings: FileSettings, 
         raise UnknownKey(f"key={lacking[0]} names no array of {name}. It holds: {held}.", lacking[0])
     if skipped:
         say(f"Files without {settings.key} are not read: {len(skipped)} of {len(containers)}, such as {skipped[0]}.")
-    if not keys and any(part.data.labels.time for part in parts):  # a file of fixed fields is read only on request
-        changing = {field for part in parts if part.data.labels.time for field in part.data.fields}
-        parts = [part for part in parts if part.length > 1 or changing & set(part.data.fields)]
-    are_steps = all(part.length == 1 and len(part.data) == 1 and not part.data.labels.time for part in parts)
+    changing = {field for part in parts if part.labels.time for field in part.fields}
+    if changing and not keys:  # a file of static fields is read only on request
+        parts = [part for part in parts if part.length > 1 or changing & set(part.fields)]
+    are_steps = all(part.length == len(part) == 1 and not part.labels.time for part in parts)
     if are_steps and len(parts) > 1 and not (apart or settings.inputs):
         parts = as_steps(parts, [Path(part.path).stem for part in parts])
     dataset = join(name, parts, settings.stride, apart)
-    if not is_spread or len(keys) == 1 or not dataset.labels.names_fields:
-        return dataset
-    channels = [*range(dataset.inputs), *(at for key in keys for at in channels_named(dataset.fields, key))]
-    if sorted(channels) != list(range(len(dataset.fields))) or channels == sorted(channels):
-        return dataset
-    fields = tuple(dataset.fields[channel] for channel in channels)
-    return replace(dataset, fields=fields, read=lambda row: dataset.read(row).take(channels, 1))
-
-
-def known_layout(arrays: Arrays, settings: FileSettings) -> list[Reading] | None:
-    if settings.axes or settings.inputs or isinstance(arrays, Labelled):
-        return None
-    return next(filter(None, (layout(arrays) for layout in LAYOUTS)), None)
+    if is_spread and len(keys) > 1 and dataset.labels.names_fields:  # the fields came in the order of the files
+        ordered = with_fields(dataset, keys)
+        return ordered if ordered and sorted(ordered.fields) == sorted(dataset.fields) else dataset
+    return dataset
 
 
 def _parts(container: Container, settings: FileSettings, may_be_step: bool) -> list[Part]:
-    arrays, name = container.arrays(), container.name
-    if isinstance(arrays, Labelled) and is_labelled(arrays):
-        readings = [labelled_reading(name, arrays, settings)]
-    elif (readings := known_layout(arrays, settings) or []) and settings.key:
-        readings = [_narrowed(name, arrays, reading, settings.key) for reading in readings]
-    readings = readings or plain_readings(name, arrays, settings, may_be_step)
-    parts = [assemble(container, reading) for reading in readings]
-    if len(parts) > 1 and "t" not in readings[0].fields[0].axes and not settings.inputs:
-        keys = [reading.fields[0].key for reading in readings]
-        parts = [one_after_another([step.aligned(parts[0].data) for step in as_steps(parts, keys)])]
-    key = settings.points or readings[0].points
-    return [_with_points(part, container, key, parts, at) for at, part in enumerate(parts)] if key else parts
-
-
-def _narrowed(name: str, arrays: Arrays, reading: Reading, asked: str) -> Reading:
-    """Some of a known layout's fields, or other arrays that have the same axes."""
-    known, given = {source.key: source for source in reading.fields}, reading.fields[: reading.inputs]
-    chosen = [known.get(key, Field(key, reading.fields[-1].axes)) for key in choose_keys(name, arrays, asked)]
-    return replace(reading, fields=given + chosen)
-
-
-def _with_points(part: Part, container: Container, key: str, siblings: list[Part], place: int) -> Part:
-    """One array of [point, axis], or one for each axis; either may have a leading axis of trajectories."""
-    arrays, rows = container.arrays(), len(part.data) * len(siblings)
-    keys, count = choose_keys(container.name, arrays, key), math.prod(part.data.grid)
-    shape = arrays[keys[0]].shape
-    axes = shape[-1] if len(keys) == 1 and len(shape) > 1 and shape[-1] <= 3 else 1
-    if math.prod(shape) not in (axes * count, axes * count * rows) or any(arrays[each].shape != shape for each in keys):
-        raise PdeherdError(f"points={key} has shape {shape}, but must be [{count}, axis] or [{rows}, {count}, axis].")
-
-    def points(row: int) -> Points:
-        at = () if math.prod(shape) == axes * count else (place * len(part.data) + row,)
-        found = np.hstack([np.asarray(container.arrays()[each][at], float).reshape(count, axes) for each in keys])
-        if not np.isfinite(found).all():
-            raise PdeherdError(f"points={key} in {container.name} has NaN or infinite values. Mend them.")
-        return found
-
-    def read(row: int, frames: Frames) -> Values:
-        return part.read(row, frames).reshape(len(frames), -1, count)
-
-    labels = replace(part.data.labels, space=())
-    return part.changed(read, part.times, grid=(), periodic=(), points=points, labels=labels)
+    if is_labelled(container.arrays()):
+        parts = [labelled_part(container, settings)]
+    else:
+        parts = public_layout(container, settings) or plain_parts(container, settings, may_be_step)
+    key = settings.points
+    return [at_points(part, container, key, at, len(parts)) for at, part in enumerate(parts)] if key else parts

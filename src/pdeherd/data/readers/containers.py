@@ -1,4 +1,4 @@
-"""The arrays inside a file, by name. Nothing here runs pickled code."""
+"""Opens a file, or an object in memory, as arrays by name. Nothing here runs pickled code."""
 
 import atexit
 import pickle
@@ -18,22 +18,8 @@ from pdeherd.data.readers.decoding import NETCDF_INTEGER_FILLS
 from pdeherd.data.readers.tables import TABLE_SUFFIXES, read_matrix
 from pdeherd.runtime.errors import PdeherdError, extra
 
-SUFFIXES = (
-    ".h5",
-    ".hdf5",
-    ".hdf",
-    ".npy",
-    ".npz",
-    ".pt",
-    ".pth",
-    ".mat",
-    ".nc",
-    ".nc4",
-    ".cdf",
-    ".zarr",
-    ".xdmf",
-    ".xmf",
-)
+ARRAY_SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy", ".npz", ".pt", ".pth", ".mat", ".nc", ".nc4", ".cdf", ".zarr")
+XDMF_SUFFIXES = (".xdmf", ".xmf")
 ROW_TIMES = "rows/time"  # the name of a table's column of times
 MAPPED_BYTES = 1 << 28
 # Anything with a shape and a dtype that can be sliced: NumPy's, h5py's, xarray's, or one of the classes below.
@@ -41,7 +27,7 @@ Arrays = dict[str, Any]
 
 
 class Unnamed(Arrays):
-    """Arrays whose names nobody chose, such as the one of a .npy file, which is called after the file."""
+    """Arrays that were saved without names. That of a .npy file, for example, is named after the file."""
 
 
 class Labelled(Arrays):
@@ -107,7 +93,7 @@ def _from_tensor(tensor: Any) -> np.ndarray:
     return (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy(force=True)
 
 
-class Mapped:
+class Remapped:
     """A memory-mapped array that is mapped afresh now and then, since the pages it has touched stay resident."""
 
     def __init__(self, array: np.ndarray, map_again: Callable[[], np.ndarray]) -> None:
@@ -143,12 +129,12 @@ def is_zarr(path: Path) -> bool:
 
 
 def is_case_folder(path: Path) -> bool:
-    """Whether it is a folder that stands for one case, and not for one file of arrays."""
+    """Whether it is a folder that holds one case, as in AirfRANS, and not a Zarr store."""
     return path.is_dir() and not is_zarr(path)
 
 
 def open_arrays(path: Path) -> Arrays:
-    """Tell the format from the content. Except in .npz and MATLAB 5 files, arrays stay on disk until sliced."""
+    """The format is recognised by the content. Arrays stay on disk until sliced, except in .npz and MATLAB 5."""
     if not path.is_file() and not is_zarr(path):
         raise PdeherdError(f"There is no file at {path}. Check the path.")
     status = path.stat()
@@ -170,6 +156,7 @@ def unreadable(path: Path | str, error: Exception) -> PdeherdError:
 
 @lru_cache(maxsize=64)  # bounds the number of open files
 def _open_version(path: Path, *version: int) -> Arrays:
+    """`version` only makes the cache miss when the file has changed."""
     if path.is_dir():
         return _labelled(path, "zarr")
     if path.suffix.lower() in TABLE_SUFFIXES:
@@ -205,7 +192,7 @@ def _named(arrays: Arrays) -> Arrays:
 
 def _mapped(load: Callable[[], Arrays]) -> Arrays:
     arrays = load()
-    return type(arrays)({name: Mapped(array, lambda name=name: load()[name]) for name, array in arrays.items()})  # type: ignore[misc]
+    return type(arrays)({name: Remapped(array, lambda name=name: load()[name]) for name, array in arrays.items()})  # type: ignore[misc]
 
 
 def _hdf5(path: Path, from_matlab: bool) -> Arrays:

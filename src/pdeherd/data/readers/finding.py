@@ -1,4 +1,4 @@
-"""Which files a path stands for, and the splits that they belong to."""
+"""Finds the data files that a path or a glob stands for, and the split that each belongs to."""
 
 import os
 from collections.abc import Collection, Iterable
@@ -6,13 +6,16 @@ from glob import glob
 from pathlib import Path
 
 from pdeherd.config.registry import READERS
-from pdeherd.data.readers.containers import SUFFIXES, TABLE_SUFFIXES, is_zarr
-from pdeherd.data.readers.reader import added_suffixes
-from pdeherd.data.readers.reading import natural_order
+from pdeherd.data.readers.containers import ARRAY_SUFFIXES, XDMF_SUFFIXES, is_zarr
+from pdeherd.data.readers.reader import natural_order
 from pdeherd.data.readers.split_names import MAIN_SPLITS, by_name, splits_named
-from pdeherd.data.readers.vtk_files import vtk_sources
+from pdeherd.data.readers.tables import TABLE_SUFFIXES
+from pdeherd.data.readers.vtk_files import VTK_SUFFIXES, pvd_series
+from pdeherd.data.readers.xdmf import heavy_files
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import read_versioned
+
+SUFFIXES = (*ARRAY_SUFFIXES, *XDMF_SUFFIXES)
 
 
 def files_by_split(path: Path, key: str | None = None) -> dict[str, list[Path]]:
@@ -32,7 +35,7 @@ def files_by_split(path: Path, key: str | None = None) -> dict[str, list[Path]]:
 
 
 def _in_subfolders(root: Path) -> dict[str, list[Path]]:
-    """Subfolders that name no split are passed over, unless they hold generated data, which are a shifted split."""
+    """Subfolders that name no split are skipped, unless they hold generated data, which then are a shifted split."""
     folders = sorted(each for each in root.glob("[!.]*") if each.is_dir() and not is_zarr(each) and _has_data(each))
     named = {folder: splits_named([folder.name])[0] for folder in folders}
     if not any(named.values()):
@@ -54,35 +57,44 @@ def _has_data(folder: Path) -> bool:
 
 
 def _data_files(folder: Path, suffixes: Collection[str] = ()) -> list[Path]:
-    suffixes = suffixes or (*SUFFIXES, *added_suffixes())
-    return _in_order(file for file in folder.glob("[!.]*") if file.suffix.lower() in suffixes)
+    """By default, the files of arrays and those that a plugin reads."""
+    added = [suffix for name in READERS if name in READERS.added for suffix in READERS[name].suffixes]
+    return _with_suffix(folder.glob("[!.]*"), suffixes or (*SUFFIXES, *added))
 
 
-def _in_order(files: Iterable[Path]) -> list[Path]:
-    return sorted(files, key=lambda file: natural_order(str(file)))
+def _with_suffix(files: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
+    return sorted((file for file in files if file.suffix.lower() in suffixes), key=natural_order)
+
+
+def _mesh_files(path: Path) -> list[Path]:
+    """The index files in a folder or its subfolders with the files that they list, or else the VTK files there."""
+    found = [path] if path.is_file() else [*path.glob("[!.]*"), *path.glob("[!.]*/[!.]*")]
+    if indexes := _with_suffix(found, [".pvd"]):
+        return [*indexes, *(frame for index in indexes for frame in pvd_series(index).files[1:])]
+    if indexes := _with_suffix(found, XDMF_SUFFIXES):
+        return [*indexes, *dict.fromkeys(file for index in indexes for file in heavy_files(index) if file.exists())]
+    return _with_suffix(found, VTK_SUFFIXES)
 
 
 def airfoil_cases(path: Path) -> list[Path]:
-    """The folders in AirfRANS' layout: this one, or those in it."""
-    return sorted(
-        {file.parent for pattern in ("*_aerofoil.vtp", "airFoil2D_*/*_aerofoil.vtp") for file in path.glob(pattern)}
-    )
+    """Return the folders of cases in AirfRANS' layout: this one, or those in it."""
+    return sorted({file.parent for above in ("", "airFoil2D_*/") for file in path.glob(f"{above}*_aerofoil.vtp")})
 
 
 def matches_of(path: Path) -> list[Path]:
-    """The path itself, or what it matches as a glob."""
+    """Return the path itself, or what it matches as a glob."""
     path = path.expanduser()
-    if found := [path] if path.exists() else _in_order(map(Path, glob(str(path), recursive=True))):  # noqa: PTH207
-        return found
+    if found := [str(path)] if path.exists() else glob(str(path), recursive=True):  # noqa: PTH207
+        return sorted(map(Path, found), key=natural_order)
     raise PdeherdError(f"{path} {'matches no file' if '*' in str(path) else 'does not exist'}. Check the path.")
 
 
 def files_of(path: Path) -> list[Path]:
-    """Of a file, a folder or a glob."""
+    """Return the data files of a file, a folder or a glob."""
     if not (path := path.expanduser()).exists():
         return list(dict.fromkeys(file for match in matches_of(path) for file in files_of(match)))
     if not path.is_dir() or is_zarr(path):
-        return vtk_sources(path) or [path]
+        return _mesh_files(path) or [path]
     if cases := airfoil_cases(path):
         return cases
     if (path / "dataset.json").exists():
@@ -90,11 +102,8 @@ def files_of(path: Path) -> list[Path]:
         if not all(piece.exists() for piece in pieces):
             raise PdeherdError(f"{path} lacks some of its pieces. Run the command that generated it again.")
         return pieces
-    files = _data_files(path)
-    if not files and (sources := vtk_sources(path)):
-        return sources
-    for suffixes in ((".tfrecord",), TABLE_SUFFIXES):  # only where there are no arrays, beside which tables are notes
-        files = files or _data_files(path, suffixes)
+    files = _data_files(path) or _mesh_files(path) or _data_files(path, [".tfrecord"])
+    files = files or _data_files(path, TABLE_SUFFIXES)  # last, since tables beside other data are notes
     if not files:
         raise PdeherdError(f"{path} holds no {', '.join(SUFFIXES)} file. Name the folder that does, or a file.")
     return files

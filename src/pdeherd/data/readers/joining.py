@@ -1,71 +1,51 @@
-"""Files become runs by what their coordinates say: one for each variable, or for each stretch of time, is one run."""
+"""Joins files into runs. A run may be stored as a file for each variable, for each stretch of time, or both."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from pdeherd.data.dataset import Dataset, Values, concatenate
 from pdeherd.data.readers.part import Frames, Part
-from pdeherd.data.readers.timing import agree, common_step, even_spans, in_order, on_clock, tolerance
+from pdeherd.data.readers.timing import agree, common_step, even_spans, in_time_units, sorted_by_time, tolerance
 from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
 
 
 def join(name: str, parts: list[Part], stride: int = 1, apart: bool = False) -> Dataset:
-    """With `apart`, each part stays a run of its own."""
-    if timed := next((part.data for part in parts if part.times is not None), None):
-        parts = [on_clock(part, timed.labels.time, timed.name) if timed.labels.time else part for part in parts]
-    runs = [in_order(part) for part in parts]
-    if not apart and len({part.path for part in runs}) == len(runs) > 1 and any(run.data.labels.time for run in runs):
-        alone = [group[0] for group in _grouped(runs, _names) if len(group) == 1]
-        fixed = [part for part in alone if not part.data.labels.time and part.length == 1]  # all runs share these
-        changing = [part for part in runs if part not in fixed]
-        runs = [run for files in _by_run(changing) for run in _runs_of(files + fixed)]
-    runs = [run.aligned(runs[0].data) for run in runs]
+    """Make one dataset with one time step. With `apart`, each part stays a run of its own."""
+    first_timed = next((part for part in parts if part.times is not None), parts[0])
+    runs = [sorted_by_time(in_time_units(part, first_timed)) for part in parts]
+    if not apart and len({part.path for part in runs}) == len(runs) > 1 and any(part.labels.time for part in runs):
+        alone = [group[0] for group in _grouped(runs, _field_names) if len(group) == 1]
+        static = [part for part in alone if not part.labels.time and part.length == 1]  # all runs share these
+        changing = [part for part in runs if part not in static]
+        runs = [run for files in _by_file_name(changing) for run in _runs_of(files + static)]
+    runs = [run.aligned(runs[0]) for run in runs]
     spans = [even_spans(run) for run in runs]
     step, strides = common_step(runs, spans)
     if max(strides) > 1:
         say(f"The time steps of {name} differ, so the finer runs are read at the longest one, {step:g}.")
-    pieces = [_in_spans(run, own, stride * more) for run, own, more in zip(runs, spans, strides, strict=True)]
-    files = [None if run.names_environments else run.path for run in runs]
-    dataset = side_by_side(name, pieces, files)
-    labels = replace(dataset.labels, time_step=step * stride if step and dataset.times else None)
-    return replace(dataset, labels=labels)
+    datasets = [
+        run.to_dataset([span[:: stride * finer] for span in own])
+        for run, own, finer in zip(runs, spans, strides, strict=True)
+    ]
+    dataset = side_by_side(name, datasets, [None if run.shares_environments else run.path for run in runs])
+    return replace(dataset, labels=replace(dataset.labels, time_step=step * stride if step and dataset.times else None))
 
 
-def side_by_side(name: str, datasets: list[Dataset], files: list[str | None]) -> Dataset:
-    """Each file has environments of its own. Datasets whose file is None have labels that they share."""
+def side_by_side(name: str, datasets: list[Dataset], files: Sequence[Hashable]) -> Dataset:
+    """Concatenate datasets so that each file has environments of its own. Those whose file is None share theirs."""
     shared = [int(each.environment.max()) for each, file in zip(datasets, files, strict=True) if file is None]
-    offsets: dict[str | None, int] = {None: 0}
-    unused = max(shared, default=-1) + 1
+    offsets: dict[Hashable, int] = {None: 0}
+    unused, renumbered = max(shared, default=-1) + 1, []
     for dataset, file in zip(datasets, files, strict=True):
         if file not in offsets:
             offsets[file], unused = unused, unused + int(dataset.environment.max()) + 1
-    moved = [
-        replace(each, environment=each.environment + offsets[at]) for each, at in zip(datasets, files, strict=True)
-    ]
-    return concatenate(name, moved)
-
-
-def _in_spans(part: Part, spans: list[Frames], stride: int) -> Dataset:
-    """A trajectory for each span of each row, in that row's environment."""
-    rows, count, times = np.arange(len(part.data)).repeat(len(spans)), len(spans), part.times
-    kept = [span[::stride] for span in spans]
-
-    def source(row: int) -> str:
-        start = f" from time {times[kept[row % count][0]]:.10g}" if count > 1 and times is not None else ""
-        return part.data.name_of(row // count) + start
-
-    return replace(
-        part.data.select(rows),
-        frames=np.tile([len(span) for span in kept], len(part.data)),
-        read=lambda row: part.read(row // count, kept[row % count]),
-        times=None if times is None else lambda row: times[kept[row % count]],
-        source=source,
-    )
+        renumbered.append(replace(dataset, environment=dataset.environment + offsets[file]))
+    return concatenate(name, renumbered)
 
 
 def _grouped(parts: Iterable[Part], key: Callable[[Part], Hashable]) -> list[list[Part]]:
@@ -75,22 +55,26 @@ def _grouped(parts: Iterable[Part], key: Callable[[Part], Hashable]) -> list[lis
     return list(groups.values())
 
 
-def _names(part: Part) -> frozenset[str]:
-    return frozenset(part.data.fields if part.data.labels.names_fields else ())
+def _field_names(part: Part) -> frozenset[str]:
+    return frozenset(part.fields if part.labels.names_fields else ())
 
 
 def _start(part: Part) -> float:
     return 0.0 if part.times is None else float(part.times[0])
 
 
-def _by_run(parts: list[Part]) -> list[list[Part]]:
-    """Files with the same fields and the same start are different runs. What tells their names apart names the run."""
+def _by_file_name(parts: list[Part]) -> list[list[Part]]:
+    """Group the files by run.
+
+    Files with the same fields and the same first time belong to different runs, so the words in which their paths
+    differ identify the run: `run1` and `run2` in u_run1_jan.nc and u_run2_jan.nc.
+    """
     words = {part: re.findall(r"\d+(?:\.\d+)?|[^\W\d_]+", part.path) for part in parts}
-    rivals = _grouped(parts, lambda part: (_names(part), f"{_start(part):.12g}"))
+    rivals = _grouped(parts, lambda part: (_field_names(part), f"{_start(part):.12g}"))
     if len(set(map(len, words.values()))) == 1:
         columns = (enumerate(zip(*(words[part] for part in group), strict=True)) for group in rivals)
-        telling = sorted({at for each in columns for at, column in each if len(set(column)) > 1})
-        return _grouped(parts, lambda part: tuple(words[part][at] for at in telling))
+        differing = sorted({at for each in columns for at, column in each if len(set(column)) > 1})
+        return _grouped(parts, lambda part: tuple(words[part][at] for at in differing))
     for group in rivals:
         common = set.intersection(*(set(words[part]) for part in group))
         words |= {part: [word for word in words[part] if word not in common] for part in group}
@@ -98,42 +82,37 @@ def _by_run(parts: list[Part]) -> list[list[Part]]:
 
 
 def _runs_of(parts: list[Part]) -> list[Part]:
-    by_fields = [_chains(group) for group in _grouped(parts, _names)]
+    """Join the files first along time, and then along the channels."""
+    by_fields = [_joined_in_time(group) for group in _grouped(parts, _field_names)]
     if len(by_fields) == 1:
         return by_fields[0]
-    firsts = [chains[0] for chains in by_fields]
-    fields = [field for part in firsts for field in _names(part)]
-    if len(set(fields)) < len(fields) or not all(map(_names, firsts)) or len(set(map(len, by_fields))) > 1:
-        held = "; ".join(f"{part.data.name} holds {', '.join(part.data.fields)}" for part in firsts[:4])
+    firsts = [runs[0] for runs in by_fields]
+    fields = [field for part in firsts for field in _field_names(part)]
+    if len(set(fields)) < len(fields) or not all(map(_field_names, firsts)) or len(set(map(len, by_fields))) > 1:
+        held = "; ".join(f"{part.name} holds {', '.join(part.fields)}" for part in firsts[:4])
         raise PdeherdError(f"The files' fields differ: {held}. Choose fields that every run has with key.")
-    return [_merged(list(variables)) for variables in zip(*by_fields, strict=True)]
+    return [_joined_as_channels(list(variables)) for variables in zip(*by_fields, strict=True)]
 
 
-def _chains(parts: list[Part]) -> list[Part]:
-    """Of files with the same fields, those that continue each other are one run."""
+def _joined_in_time(parts: list[Part]) -> list[Part]:
+    """Of files with the same fields, those that continue each other become one run."""
     if len(parts) == 1 or any(part.times is None for part in parts):
         return parts
-    are_steps = all(part.length == 1 for part in parts)  # whose scalar coordinates may count the steps
-
-    def system(part: Part) -> Hashable:
-        return part.data.environment.tobytes(), () if are_steps else part.scalars
-
-    runs, place = [], {part: at for at, part in enumerate(parts)}
-    for group in _grouped(parts, system):
-        chains: list[list[Part]] = []
-        for part in sorted((part.aligned(group[0].data) for part in group), key=_start):
-            if chains and _continues(part, chains[-1][-1]):
+    are_steps = all(part.length == 1 for part in parts)  # their scalar coordinates may count the steps
+    chains: list[list[Part]] = []
+    for system in _grouped(parts, lambda part: (part.environment.tobytes(), () if are_steps else part.scalars)):
+        for at, part in enumerate(sorted((part.aligned(system[0]) for part in system), key=_start)):
+            if at and _continues(part, chains[-1][-1]):
                 chains[-1].append(part)
             else:
                 chains.append([part])
-        runs += [(place[group[0]], one_after_another(chain)) for chain in chains]
-    return [run for _, run in sorted(runs, key=lambda placed: placed[0])]
+    return [one_after_another(chain) for chain in chains]
 
 
 def _continues(part: Part, earlier: Part) -> bool:
     """Files that cover mostly the same times with other values are different runs."""
     assert part.times is not None and earlier.times is not None
-    if part.data.points and earlier.data.points and not np.array_equal(part.data.points(0), earlier.data.points(0)):
+    if part.points and earlier.points and not np.array_equal(part.points(0), earlier.points(0)):
         return False
     near = max(tolerance(earlier.times), tolerance(part.times))
     if part.times[0] <= earlier.times[0] + near:
@@ -145,6 +124,7 @@ def _continues(part: Part, earlier: Part) -> bool:
 
 
 def one_after_another(parts: list[Part]) -> Part:
+    """Concatenate along time."""
     if len(parts) == 1:
         return parts[0]
     starts = np.cumsum([0, *(part.length for part in parts)])
@@ -156,42 +136,34 @@ def one_after_another(parts: list[Part]) -> Part:
         return np.concatenate([parts[owner].read(row, own - starts[owner]) for owner, own in stretches])
 
     times = np.concatenate([part.times for part in parts if part.times is not None])
-    name = " to ".join(dict.fromkeys([parts[0].data.name, parts[-1].data.name]))
-    return in_order(parts[0].changed(read, times, name=name, source=_source(name, parts[0])))
+    name = " to ".join(dict.fromkeys([parts[0].name, parts[-1].name]))
+    return sorted_by_time(replace(parts[0], name=name, read=read, times=times, length=len(times)))
 
 
-def _source(name: str, part: Part) -> Callable[[int], str]:
-    return lambda row: name if len(part.data) == 1 else f"trajectory {row} of {name}"
-
-
-def _merged(parts: list[Part]) -> Part:
-    """The fields of all, at the times that all have. A part without a time axis is the same at every time."""
-    first = next((part for part in parts if part.data.labels.time), parts[0])
-    parts = [part.aligned(first.data, part.data.fields) for part in parts]
+def _joined_as_channels(parts: list[Part]) -> Part:
+    """Keep the fields of all at the times that all have. A part without a time axis is the same at every time."""
+    main = next((at for at, part in enumerate(parts) if part.labels.time), 0)
+    first, name = parts[main], " and ".join(part.name for part in parts)
+    parts = [part.aligned(first, part.fields) for part in parts]
     frames = np.stack([_frames_at(part, first) for part in parts])
     frames = frames[:, (frames >= 0).all(0)]
-    name = " and ".join(part.data.name for part in parts)
-    if 2 * frames.shape[1] < min(part.length for part in parts if part.data.labels.time or part is first):
+    if 2 * frames.shape[1] < min(part.length for part in parts if part.labels.time or part is first):
         raise PdeherdError(f"{name} hold different fields at different times. Choose some with key, or interpolate.")
-    if any(not np.array_equal(part.data.environment, first.data.environment) for part in parts if len(part.data) > 1):
+    if any(not np.array_equal(part.environment, first.environment) for part in parts if len(part) > 1):
         raise PdeherdError(f"{name} hold different fields of different trajectories. Choose some with key.")
+    parts = [part.during(own) for part, own in zip(parts, frames, strict=True)]
 
     def read(row: int, asked: Frames) -> Values:
-        pairs = zip(parts, frames, strict=True)
-        return np.concatenate([part.read(row % len(part.data), own[asked]) for part, own in pairs], 1)
+        return np.concatenate([part.read(row % len(part), asked) for part in parts], 1)
 
-    attributes = {field: each for part in parts for field, each in part.data.labels.attributes.items()}
-    times = None if first.times is None else first.times[frames[[part.path for part in parts].index(first.path)]]
-    fields = tuple(field for part in parts for field in part.data.fields)
-    labels = replace(first.data.labels, attributes=attributes)
-    return first.changed(
-        read, times, frames.shape[1], name=name, fields=fields, labels=labels, source=_source(name, first)
-    )
+    attributes = {field: each for part in parts for field, each in part.labels.attributes.items()}
+    fields = tuple(field for part in parts for field in part.fields)
+    return replace(parts[main].with_labels(attributes=attributes), name=name, fields=fields, read=read)
 
 
 def _frames_at(part: Part, first: Part) -> Frames:
-    """For each frame of `first`, the one of `part` at that time, or else -1."""
-    if part.data.labels.time is None and part.length == 1:
+    """For each frame of `first`, the frame of `part` at that time, or else -1."""
+    if part.labels.time is None and part.length == 1:
         return np.zeros(first.length, int)
     if part.times is None or first.times is None:
         return np.arange(first.length) if part.length == first.length else np.full(first.length, -1)

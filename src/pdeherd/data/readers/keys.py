@@ -1,14 +1,14 @@
-"""Which arrays of a file, and which of their channels, `data.key` asks for."""
+"""Finds the arrays of a file, and the channels of them, that `data.key` asks for."""
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from pdeherd.config.settings import FileSettings
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.readers.containers import ROW_TIMES, Arrays
-from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.errors import PdeherdError, unknown
 
 
 class UnknownKey(PdeherdError):
@@ -23,8 +23,19 @@ def split_keys(keys: str | None) -> list[str]:
     return [key.strip().removeprefix("/") for key in (keys or "").split(",") if key.strip()]
 
 
+def with_key(settings: FileSettings, keys: list[str]) -> FileSettings:
+    return settings.model_copy(update={"key": ",".join(keys) or None})
+
+
+def picked(kind: str, names: Collection[str], key: str | None) -> list[str]:
+    """Return the names that `key` lists, each of which must be exactly one of `names`."""
+    if wrong := [name for name in split_keys(key) if name not in names]:
+        raise unknown(kind, wrong[0], names)
+    return split_keys(key)
+
+
 def choose_keys(source: object, arrays: Arrays, asked: str | None) -> list[str]:
-    """The arrays that were asked for, in any case and without their group; or the only ones that could be meant."""
+    """Return the full names of the arrays that were asked for, or else of the only ones that could be meant."""
     if asked is not None:
         return [_find(source, arrays, key) for key in split_keys(asked) or [asked]]
     numeric = {name: array.shape for name, array in arrays.items() if array.dtype.kind in "biufc"}
@@ -44,15 +55,16 @@ def choose_keys(source: object, arrays: Arrays, asked: str | None) -> list[str]:
 
 
 def matches(arrays: Arrays, key: str) -> list[str]:
-    names = [name for name, array in arrays.items() if array.dtype.kind in "biufc"]
-    return [key] if key in names else [name for name in names if f"/{name}".lower().endswith(f"/{key}".lower())]
+    """Return the numeric arrays that `key` could name. It may differ in case, and leave out the HDF5 group."""
+    if key in arrays and arrays[key].dtype.kind in "biufc":
+        return [key]
+    names = [name for name in arrays if f"/{name}".lower().endswith(f"/{key}".lower())]
+    return [name for name in names if arrays[name].dtype.kind in "biufc"]
 
 
 def _find(source: object, arrays: Arrays, key: str) -> str:
     if len(found := matches(arrays, key)) != 1:
-        raise UnknownKey(
-            f"key={key} names {len(found)} numeric arrays of {source}, and not one. {listing(arrays)}", key
-        )
+        raise UnknownKey(f"key={key} names {len(found)} numeric arrays of {source}, not one. {listing(arrays)}", key)
     return found[0]
 
 
@@ -62,11 +74,14 @@ def listing(arrays: Arrays) -> str:
 
 
 def read_by_key(read: Callable[[FileSettings], Dataset], settings: FileSettings) -> Dataset:
-    """A key may also name a channel, such as U_0 of the array U, or one that an attribute of its array names."""
+    """Call `read`, and let a key also name one channel of an array.
+
+    If no array is called U_0, this reads the array U, or failing that the default arrays, and keeps the channel U_0.
+    """
     keys, refusal = split_keys(settings.key), None
     while True:
         try:
-            dataset = read(settings.model_copy(update={"key": ",".join(keys) or None}))
+            dataset = read(with_key(settings, keys))
             break
         except PdeherdError as error:
             refusal = refusal or error
@@ -76,16 +91,25 @@ def read_by_key(read: Callable[[FileSettings], Dataset], settings: FileSettings)
             keys = list(dict.fromkeys(stem if key == error.key else key for key in keys)) if stem else []
     if refusal is None:
         return dataset
-    found = [channels_named(dataset.fields, key) for key in split_keys(settings.key)]
-    if not all(found):
+    if (narrowed := with_fields(dataset, split_keys(settings.key))) is None:
         raise refusal
+    return narrowed
+
+
+def with_fields(dataset: Dataset, keys: list[str]) -> Dataset | None:
+    """Keep the input fields and the channels that the keys name, in that order. Return None if one names nothing."""
+    found = [_channels_named(dataset.fields, key) for key in keys]
+    if not all(found):
+        return None
     channels = [*range(dataset.inputs), *(channel for each in found for channel in each)]
+    if channels == list(range(len(dataset.fields))):
+        return dataset
     fields = tuple(dataset.fields[channel] for channel in channels)
     return replace(dataset, fields=fields, read=lambda row: dataset.read(row).take(channels, 1))
 
 
-def channels_named(fields: tuple[str, ...], key: str) -> list[int]:
-    """The channel of this name, or else all of that array's."""
+def _channels_named(fields: tuple[str, ...], key: str) -> list[int]:
+    """The channel of this name, or else all the channels of the array of this name."""
     name = re.escape(key := key.rpartition("/")[2])
     patterns = (name, f"(?i){name}", f"(?i){name}_.+", re.escape(key.removesuffix("_real")))
     found = ([at for at, field in enumerate(fields) if re.fullmatch(pattern, field)] for pattern in patterns)

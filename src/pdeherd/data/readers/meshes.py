@@ -1,4 +1,4 @@
-"""A series of snapshots on one mesh is a trajectory, and a snapshot alone a steady case."""
+"""Turns snapshots on a mesh into a dataset, for the readers of VTK, XDMF and ParaView's CSV files."""
 
 import re
 from collections.abc import Callable
@@ -10,13 +10,12 @@ import numpy as np
 from jaxtyping import Float
 
 from pdeherd.config.settings import FileSettings
-from pdeherd.data.dataset import Dataset, Points, Times, Values, component_names
+from pdeherd.data.dataset import Dataset, Points, Times, component_names
 from pdeherd.data.labels import Axis, Labels
-from pdeherd.data.readers.decoding import NEGLIGIBLE, as_real
+from pdeherd.data.readers.decoding import NEGLIGIBLE, as_real, require_finite
 from pdeherd.data.readers.joining import join
 from pdeherd.data.readers.keys import UnknownKey, split_keys
-from pdeherd.data.readers.part import Frames, Part
-from pdeherd.data.readers.reading import require_finite
+from pdeherd.data.readers.part import Part
 from pdeherd.data.readers.timing import numbered_times
 from pdeherd.runtime.errors import PdeherdError
 
@@ -27,13 +26,14 @@ FLAT = 1e-6  # of the mesh's largest extent
 class Snapshot:
     name: str
     points: Points
-    is_real: dict[str, bool]  # of each array; whole numbers mark materials and the like, and are read only on request
-    array: Callable[[str], Float[np.ndarray, "point *component"]]
+    is_float: dict[str, bool]  # of each array; integers mark materials and the like, and are read only on request
+    at_points: Callable[[str], Float[np.ndarray, "point *component"]]
 
     def components(self, name: str) -> Float[np.ndarray, "component point"]:
-        if name not in self.is_real:
-            raise UnknownKey(f"{self.name} has no array '{name}'. It holds: {', '.join(self.is_real) or 'none'}.", name)
-        values = np.reshape(self.array(name), (len(self.points), -1)).T
+        if name not in self.is_float:
+            held = ", ".join(self.is_float) or "none"
+            raise UnknownKey(f"{self.name} has no array '{name}'. It holds: {held}.", name)
+        values = np.reshape(self.at_points(name), (len(self.points), -1)).T
         # A solver's rounding in one component of a vector would otherwise be scaled up into a field of noise.
         peaks = np.nan_to_num(np.abs(values)).max(1, keepdims=True)
         return values * (peaks >= np.finfo(float).eps * peaks.max())
@@ -41,6 +41,8 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Series:
+    """The snapshots of one trajectory, or the single snapshot of a steady case."""
+
     files: list[Path]
     name: str
     length: int
@@ -50,7 +52,7 @@ class Series:
 
 
 def numbered_series(files: list[Path], read: Callable[[Path], Snapshot], is_steady: bool) -> list[Series]:
-    """The files of a series differ only in their last number."""
+    """Group the files whose names differ only in their last number. In a steady problem each file stands alone."""
     by_stem: dict[object, list[Path]] = {}
     for file in files:
         by_stem.setdefault(file if is_steady else (file.parent, re.sub(r"[\d.]+$", "", file.stem)), []).append(file)
@@ -61,67 +63,56 @@ def _by_number(files: list[Path], read: Callable[[Path], Snapshot]) -> Series:
     times = numbered_times([file.stem for file in files])
     order = times.argsort(kind="stable")
     ordered = [files[at] for at in order]
-    name = f"{ordered[0].name} to {ordered[-1].name}" if len(files) > 1 else files[0].name
-    return Series(
-        ordered, name, len(files), lambda at: read(ordered[at]), times[order] if len(files) > 1 else None, "step"
-    )
+    if len(files) == 1:
+        return Series(files, files[0].name, 1, lambda at: read(files[0]))
+    name = f"{ordered[0].name} to {ordered[-1].name}"
+    return Series(ordered, name, len(files), lambda at: read(ordered[at]), times[order], "step")
 
 
 def read_meshes(name: str, layout: str, series: list[Series], settings: FileSettings) -> Dataset:
     """A flat mesh is 2D, and its vectors lose their third component unless that varies."""
-    first, given = series[0].snapshot(0), split_keys(settings.inputs)
-    sought = split_keys(settings.key) or [
-        each for each, is_real in first.is_real.items() if is_real and each not in given
-    ]
-    if not sought:
+    first, inputs = series[0].snapshot(0), split_keys(settings.inputs)
+    floats = [each for each, is_float in first.is_float.items() if is_float and each not in inputs]
+    if not (targets := split_keys(settings.key) or floats):
         raise PdeherdError(f"{first.name} holds no field of real numbers. Name one with data.key.")
     extent = np.ptp(first.points, axis=0)
     axes = np.flatnonzero(extent > FLAT * extent.max())
-    samples = [first, *([series[0].snapshot(series[0].length - 1)] if series[0].length > 1 else [])]
-    kept = {
-        each: _kept_components(np.stack([sample.components(each) for sample in samples]), axes)
-        for each in given + sought
-    }
-    names = {each: component_names(each, len(components)) for each, components in kept.items()}
-    fields, inputs = tuple(field for each in names.values() for field in each), sum(len(names[each]) for each in given)
+    samples = [first, series[0].snapshot(series[0].length - 1)] if series[0].length > 1 else [first]
+    kept = {each: _kept_components([sample.components(each) for sample in samples], axes) for each in inputs + targets}
+    fields = tuple(field for each, components in kept.items() for field in component_names(each, len(components)))
     space = tuple(Axis("xyz"[axis], "xyz"[axis]) for axis in axes)
 
     @lru_cache(2)
-    def opening(at: int) -> Snapshot:
+    def start_of(at: int) -> Snapshot:
         return series[at].snapshot(0)
 
     def part(at: int, own: Series) -> Part:
-        def read(row: int, frames: Frames) -> Values:
-            values = []
-            for frame in frames:
-                snapshot = own.snapshot(frame) if frame else opening(at)
-                if not np.array_equal(snapshot.points, opening(at).points):
-                    raise PdeherdError(
-                        f"The points of {snapshot.name} differ from those of {opening(at).name}. Use one mesh."
-                    )
-                values.append(np.concatenate([snapshot.components(each)[rows] for each, rows in kept.items()]))
-            return require_finite(as_real(np.array(values)), own.name, frames)
+        def read_frame(frame: int) -> Float[np.ndarray, "channel point"]:
+            snapshot, start = own.snapshot(frame) if frame else start_of(at), start_of(at)
+            if not np.array_equal(snapshot.points, start.points):
+                raise PdeherdError(f"The points of {snapshot.name} differ from those of {start.name}. Use one mesh.")
+            return np.concatenate([snapshot.components(each)[rows] for each, rows in kept.items()])
 
-        data = Dataset(
+        return Part(
             own.name,
-            fields,
-            (),
-            (),
-            np.zeros(1, int),
-            np.array([own.length]),
-            lambda row: read(row, np.arange(own.length)),
+            str(own.files[0]),
             layout,
-            lambda row: opening(at).points[:, axes],
-            inputs,
-            Labels(space, None if own.times is None else Axis(own.clock), names_fields=True),
-            source=lambda row: own.name,
+            fields,
+            grid=(),
+            length=own.length,
+            environment=np.zeros(1, int),
+            read=lambda _, frames: require_finite(as_real(np.array([*map(read_frame, frames)])), own.name, frames),
+            inputs=sum(len(kept[each]) for each in inputs),
+            labels=Labels(space, None if own.times is None else Axis(own.clock), names_fields=True),
+            points=lambda _: start_of(at).points[:, axes],
+            times=own.times,
+            shares_environments=True,
         )
-        return Part(data, read, own.times, str(own.files[0]), names_environments=True)
 
     return join(name, [part(at, own) for at, own in enumerate(series)], settings.stride, apart=True)
 
 
-def _kept_components(samples: Float[np.ndarray, "sample component point"], axes: np.ndarray) -> np.ndarray:
-    spread = np.ptp(np.nan_to_num(samples.astype(float)), axis=2).max(0)
+def _kept_components(samples: list[Float[np.ndarray, "component point"]], axes: np.ndarray) -> np.ndarray:
+    spread = np.ptp(np.nan_to_num(np.array(samples, float)), axis=2).max(0)
     is_in_plane = len(spread) == 3 and (np.delete(spread, axes) <= NEGLIGIBLE * spread.max()).all()
     return axes if is_in_plane else np.arange(len(spread))

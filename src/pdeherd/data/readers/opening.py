@@ -1,4 +1,4 @@
-"""The one way in for users' data: files, globs, xarray objects and arrays become datasets here."""
+"""The entry point of the readers: opens files, globs, xarray objects and arrays as datasets."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,16 +15,17 @@ from pdeherd.data.alignment import aligned
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.labels import Labels
-from pdeherd.data.readers.arrays import known_layout, read_arrays
+from pdeherd.data.readers.arrays import Grids, read_arrays
 from pdeherd.data.readers.containers import ROW_TIMES, Container
 from pdeherd.data.readers.decoding import as_real, decoded, is_real
 from pdeherd.data.readers.finding import files_by_split, files_of
-from pdeherd.data.readers.formats import Grids, Sensors
 from pdeherd.data.readers.joining import side_by_side
-from pdeherd.data.readers.keys import choose_keys, matches, read_by_key, split_keys
+from pdeherd.data.readers.keys import choose_keys, matches, read_by_key, split_keys, with_key
 from pdeherd.data.readers.labelled import is_labelled
+from pdeherd.data.readers.layouts import public_layout
 from pdeherd.data.readers.plain import stated_axes
 from pdeherd.data.readers.reader import reader_of
+from pdeherd.data.readers.series import Sensors
 from pdeherd.data.readers.tables import TABLE_SUFFIXES
 from pdeherd.runtime.errors import PdeherdError, unknown
 
@@ -51,19 +52,13 @@ def open_dataset(
     Of a folder that holds splits, it opens the training one. `key` names the fields, with commas, and `axes` the
     axes of a bare array, as in "n t c x". Each is needed only where the source is ambiguous. Environments are blocks
     of `per_environment` trajectories, or else come from the file; failing that, each run of files is one. `periodic`
-    is one flag, a flag for each axis, or the names of the periodic axes. `inputs` names the arrays that a steady
-    problem is given, and `points` one with the coordinates of scattered points.
+    is one flag, a flag for each axis, or the names of the periodic axes. `inputs` names the input fields of a
+    steady problem, and `points` the array with the coordinates of scattered points.
     `options` are the settings of a plugin's reader, and `path` is another name for `source`.
     """
-    chosen: dict[str, Any] = {
-        "key": key,
-        "axes": axes,
-        "per_environment": per_environment,
-        "stride": stride,
-        "inputs": inputs,
-    }
-    chosen |= {"periodic": [periodic] if isinstance(periodic, str) else periodic, "points": points}
-    settings = check(FileSettings, chosen | {"series_rows": series_rows, "options": options or {}})
+    chosen: dict[str, Any] = {"key": key, "axes": axes, "inputs": inputs, "points": points, "stride": stride}
+    chosen |= {"per_environment": per_environment, "series_rows": series_rows, "options": options or {}}
+    settings = check(FileSettings, chosen | {"periodic": [periodic] if isinstance(periodic, str) else periodic})
     return read_source(path if source is None else source, settings)
 
 
@@ -75,17 +70,18 @@ def read_source(source: Source, settings: FileSettings) -> Dataset:
     if not any(isinstance(item, Dataset | str | PathLike) for item in items):
         containers = _containers(source, settings)
         name = containers[0].name if len(containers) == 1 else "the data"
-        return _finished(read_by_key(lambda own: read_arrays(name, containers, own, apart=True), settings), settings)
+        dataset = read_by_key(lambda own: read_arrays(name, containers, own, apart=True), settings)
+        return _with_overrides(dataset, settings)
     if len(items) == 1:
-        return _finished(_strided(items[0], settings.stride), settings)
+        return _with_overrides(items[0].strided(settings.stride), settings)
     first, *others = (read_source(item, settings.model_copy(update={"per_environment": None})) for item in items)
     datasets = [first, *(aligned(other, FrameFormat.of(first), first.name, strict=True) for other in others)]
-    return _finished(side_by_side(first.name, datasets, [*map(str, range(len(items)))]), settings)
+    return _with_overrides(side_by_side(first.name, datasets, range(len(items))), settings)
 
 
 def read_dataset(files: list[Path], settings: FileSettings) -> Dataset:
     reader = reader_of(files, settings)
-    return _finished(read_by_key(lambda own: reader.read(files, own), settings), settings)
+    return _with_overrides(read_by_key(lambda own: reader.read(files, own), settings), settings)
 
 
 def says_its_axes(source: Source, settings: FileSettings) -> bool:
@@ -95,15 +91,15 @@ def says_its_axes(source: Source, settings: FileSettings) -> bool:
     first = _items(source)[0]
     if (files := _files(first, settings)) and not isinstance(reader := reader_of(files, settings), Grids):
         return not isinstance(reader, Sensors)
-    arrays = _containers(first, settings)[0].arrays()
-    if is_labelled(arrays) or known_layout(arrays, settings) or "*" in (settings.key or ""):
+    arrays = (container := _containers(first, settings)[0]).arrays()
+    if is_labelled(arrays) or public_layout(container, with_key(settings, [])) or "*" in (settings.key or ""):
         return True
     keys = [name for key in split_keys(settings.key) for name in matches(arrays, key)] or list(arrays)
     return any(stated_axes(arrays, key, settings) for key in keys)
 
 
 def contradicts_axes(source: Source, settings: FileSettings) -> bool:
-    """Whether the source tells its own axes, and `settings.axes` do not fit it or take another one for time."""
+    """Whether the source has its own time axis, and `settings.axes` do not fit it or make another axis time."""
 
     def time_name(axes: str | None) -> str | None:
         with suppress(PdeherdError):
@@ -115,7 +111,7 @@ def contradicts_axes(source: Source, settings: FileSettings) -> bool:
 
 
 def axes_named_as(source: Source, settings: FileSettings, labels: Labels) -> str | None:
-    """The letters of a labelled source's dimensions, if it has those of `labels`. One more holds trajectories."""
+    """Return `axes` for a source whose dimensions are named as in `labels`. One further dimension is trajectories."""
     arrays = _containers(_items(source)[0], settings)[0].arrays()
     if not (is_labelled(arrays) and labels.space):
         return None
@@ -127,8 +123,10 @@ def axes_named_as(source: Source, settings: FileSettings, labels: Labels) -> str
 
 
 def bare_arrays(source: Source, settings: FileSettings) -> list[np.ndarray]:
-    """The arrays that `settings.key` chooses, as they are stored but with NaN for missing values. Several sources
-    give theirs one after another. A complex array gives its real part, and then any imaginary part that matters."""
+    """Return the arrays that `settings.key` chooses from each source, as stored but with NaN for missing values.
+
+    A complex array gives its real part, and then its imaginary part unless that is negligible.
+    """
     found = []
     for container in _containers(source, settings):
         if Path(container.name).suffix.lower() in TABLE_SUFFIXES:
@@ -143,7 +141,7 @@ def bare_arrays(source: Source, settings: FileSettings) -> list[np.ndarray]:
 
 
 def _bare_table(container: Container) -> np.ndarray:
-    """One column is a line, as NumPy writes one. Rows that have times are put in order."""
+    """A single column is a 1D array, as NumPy writes one. Rows that have times are sorted by them."""
     arrays = container.arrays()
     values = next(iter(arrays.values()))
     if ROW_TIMES in arrays and values.shape[1] > 1:
@@ -179,20 +177,8 @@ def _containers(source: Source, settings: FileSettings) -> list[Container]:
     return containers
 
 
-def _strided(dataset: Dataset, stride: int) -> Dataset:
-    if stride == 1:
-        return dataset
-    times, step = dataset.times, dataset.labels.time_step
-    return replace(
-        dataset,
-        frames=-(-dataset.frames // stride),
-        read=lambda row: np.ascontiguousarray(dataset.read(row)[::stride]),
-        times=times and (lambda row: times(row)[::stride]),
-        labels=replace(dataset.labels, time_step=step and step * stride),
-    )
-
-
-def _finished(dataset: Dataset, settings: FileSettings) -> Dataset:
+def _with_overrides(dataset: Dataset, settings: FileSettings) -> Dataset:
+    """Apply the settings that override what any format says of its boundaries and environments."""
     if settings.periodic is not None:
         dataset = replace(dataset, periodic=_periodic(dataset, settings.periodic))
     if settings.per_environment is None:

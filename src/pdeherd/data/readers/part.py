@@ -1,15 +1,17 @@
-"""The trajectories of one file, before they are joined with others and put in order of time."""
+"""The trajectories of one file, before they are joined with those of other files and sorted by time."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
 from pdeherd.data.alignment import Alignment
-from pdeherd.data.dataset import Dataset, Times, Values, require_same_frames
+from pdeherd.data.dataset import Dataset, Points, Times, Values, require_same_frames
 from pdeherd.data.frame_format import FrameFormat
+from pdeherd.data.labels import Labels
 from pdeherd.runtime.errors import PdeherdError
 
 Frames = Int[np.ndarray, " time"]
@@ -17,52 +19,85 @@ Frames = Int[np.ndarray, " time"]
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """Its trajectories share their times. `read` takes a row and some frames, and reads no more than it must."""
+    """Like a Dataset, but all trajectories have the same times, and `read(row, frames)` loads only those frames."""
 
-    data: Dataset
+    name: str
+    path: str  # includes the folders, whose names may tell runs apart
+    layout: str
+    fields: tuple[str, ...]
+    grid: tuple[int, ...]
+    length: int  # frames in a trajectory
+    environment: Int[np.ndarray, " trajectory"]
     read: Callable[[int, Frames], Values]
-    times: Times | None = None  # as they are stored
-    path: str = ""  # with the folders, which may tell runs apart
-    names_environments: bool = False  # whether its environment numbers mean the same in other files
-    scalars: tuple[tuple[str, str], ...] = ()
+    inputs: int = 0
+    labels: Labels = field(default_factory=Labels)
+    periodic: Any = False  # one flag, or one for each axis
+    points: Callable[[int], Points] | None = None
+    times: Times | None = None  # as stored, so possibly unsorted or repeated
+    failed: Sequence[int] = ()  # trajectories to leave out
+    shares_environments: bool = False  # whether its environment numbers mean the same in other files
+    scalars: tuple[tuple[str, str], ...] = ()  # scalar coordinates, which tell runs apart
 
-    @property
-    def length(self) -> int:
-        return int(self.data.frames[0])
+    def __len__(self) -> int:
+        return len(self.environment)
 
-    def changed(
-        self, read: Callable[[int, Frames], Values], times: Times | None, length: int = 0, **changes: Any
-    ) -> "Part":
-        """`changes` are those of the dataset."""
-        frames = np.arange((length or self.length) if times is None else len(times))
-        lengths = np.full(len(self.data), len(frames))
-        data = replace(self.data, frames=lengths, read=lambda row: read(row, frames), **changes)
-        return replace(self, data=data, read=read, times=times)
+    def name_of(self, row: int) -> str:
+        return self.name if len(self) == 1 else f"trajectory {row} of {self.name}"
+
+    def with_labels(self, **changes: Any) -> "Part":
+        return replace(self, labels=replace(self.labels, **changes))
 
     def during(self, kept: Frames) -> "Part":
         times = None if self.times is None else self.times[kept]
-        return self.changed(lambda row, frames: self.read(row, kept[frames]), times, len(kept))
+        return replace(self, read=lambda row, frames: self.read(row, kept[frames]), times=times, length=len(kept))
 
-    def aligned(self, like: Dataset, fields: Sequence[str] | None = None) -> "Part":
-        """On the axes of `like`, with its fields or else these. What reordering cannot mend is refused."""
-        own, fields = self.data, tuple(fields or like.fields)
-        own.labels.require_same_units(like.labels, own.name, like.name)
-        if not like.labels.names_fields and not own.labels.names_fields and len(fields) == len(own.fields):
-            fields = own.fields
-        if (own.fields, own.grid, own.labels.space) == (fields, like.grid, like.labels.space):
+    def to_dataset(self, spans: list[Frames]) -> Dataset:
+        """Make a trajectory of each span of frames in each row."""
+        rows = np.delete(np.arange(len(self)), list(self.failed)).repeat(len(spans)).tolist()
+        frames, times, points = spans * (len(rows) // len(spans)), self.times, self.points
+
+        def source(index: int) -> str:
+            start = f" from time {times[frames[index][0]]:.10g}" if len(spans) > 1 and times is not None else ""
+            return self.name_of(rows[index]) + start
+
+        return Dataset(
+            self.name,
+            self.fields,
+            self.grid,
+            self.periodic,
+            self.environment[rows],
+            np.array([len(span) for span in frames]),
+            lambda index: self.read(rows[index], frames[index]),
+            self.layout,
+            points and (lambda index: points(rows[index])),
+            self.inputs,
+            self.labels,
+            None if times is None else lambda index: times[frames[index]],
+            source,
+        )
+
+    @cached_property
+    def _frame_format(self) -> FrameFormat:
+        return FrameFormat.of(self.to_dataset([np.arange(self.length)]))
+
+    def aligned(self, like: "Part", fields: tuple[str, ...] = ()) -> "Part":
+        """Reorder to the axes of `like`, and to its fields unless `fields` are given. Refuse any other difference."""
+        fields = fields or like.fields
+        self.labels.require_same_units(like.labels, self.name, like.name)
+        if not like.labels.names_fields and not self.labels.names_fields and len(fields) == len(self.fields):
+            fields = self.fields
+        if (self.fields, self.grid, self.labels.space) == (fields, like.grid, like.labels.space):
             return self
-        wanted = replace(FrameFormat.of(like), fields=fields)
-        given = FrameFormat(own.fields, own.grid, own.periodic, labels=own.labels)
-        alignment = Alignment.between(given, wanted, own.name, like.name)
+        given = FrameFormat(self.fields, self.grid, self.periodic, labels=self.labels)
+        alignment = Alignment.between(given, replace(like._frame_format, fields=fields), self.name, like.name)
         if alignment.differences:
             raise PdeherdError(f"{alignment.differences[0]} Use files with the same fields on the same grid.")
-        part = self.changed(
-            lambda row, frames: alignment.apply(self.read(row, frames)),
-            self.times,
-            fields=tuple(own.fields[channel] for channel in alignment.channels),
-            grid=tuple(own.grid[axis] for axis in alignment.axes),
+        part = replace(
+            self.with_labels(space=like.labels.space),
+            read=lambda row, frames: alignment.apply(self.read(row, frames)),
+            fields=tuple(self.fields[channel] for channel in alignment.channels),
+            grid=tuple(self.grid[axis] for axis in alignment.axes),
             periodic=like.periodic,
-            labels=replace(own.labels, space=like.labels.space),
         )
-        require_same_frames(replace(like, fields=fields), part.data)
+        require_same_frames(replace(like, fields=fields), part)
         return part

@@ -1,5 +1,6 @@
-"""The base class of everything that turns files into a dataset."""
+"""The base class of the readers, each of which turns files of one format into a dataset."""
 
+import re
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,8 +15,8 @@ from pdeherd.data.dataset import Dataset
 class Reader(ABC):
     """A file format. Give `suffixes`, or override `claims` to tell the format in another way, and write `read`.
 
-    `self.settings` is the nested `Settings`, filled from `data.options`. The `settings` that `read` is given are
-    those of every format: it applies `key` and `stride`, and `periodic` and `per_environment` are applied for it.
+    `self.settings` is the nested `Settings`, filled from `data.options`. `read` also receives the settings that all
+    formats share. It must apply `key` and `stride`; `periodic` and `per_environment` are applied afterwards.
     """
 
     registry: ClassVar[Registry] = READERS
@@ -33,18 +34,18 @@ class Reader(ABC):
 
     @abstractmethod
     def read(self, files: list[Path], settings: FileSettings) -> Dataset:
-        """All the files as one dataset."""
+        """Return all the files as one dataset."""
 
 
 def reader_of(files: list[Path], settings: FileSettings) -> Reader:
-    """The first that claims them. Plugins are asked before the built-in readers, which between them claim all."""
+    """Return the first reader that claims the files. Those of plugins are asked before the built-in ones."""
     return next(READERS[name] for name in READERS if READERS[name].claims(files, settings))(settings.options)
-
-
-def added_suffixes() -> tuple[str, ...]:
-    """Those of the plugins' readers."""
-    return tuple(suffix for name in READERS if name in READERS.added for suffix in READERS[name].suffixes)
 
 
 def name_of(files: list[Path]) -> str:
     return files[0].name if len(files) == 1 else files[0].resolve().parent.name
+
+
+def natural_order(name: object) -> list[tuple[int, str]]:
+    """A sort key that puts run_2 before run_10."""
+    return [(int(digits or -1), rest) for digits, rest in re.findall(r"(\d*)(\D*)", str(name))]

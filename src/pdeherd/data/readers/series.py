@@ -1,4 +1,4 @@
-"""Tables of time series: a column of times, and a column for each sensor with blanks where it gave nothing."""
+"""The reader of time series: a table with a column of times, and a column for each sensor."""
 
 from pathlib import Path
 
@@ -6,14 +6,25 @@ import numpy as np
 
 from pdeherd.config.settings import FileSettings
 from pdeherd.data.dataset import SERIES, Dataset
-from pdeherd.data.readers.keys import split_keys
-from pdeherd.data.readers.tables import TIME_COLUMN, is_index, is_number, numbers, read_cells, seconds
-from pdeherd.runtime.errors import PdeherdError, unknown
+from pdeherd.data.readers.joining import side_by_side
+from pdeherd.data.readers.keys import picked
+from pdeherd.data.readers.reader import Reader, name_of
+from pdeherd.data.readers.tables import TABLE_SUFFIXES, TIME_COLUMN, is_index, is_number, numbers, read_cells, seconds
+from pdeherd.runtime.errors import PdeherdError
 
 FEWEST_POINTS = 8
 
 
-def read_table(path: Path, settings: FileSettings) -> Dataset:
+class Sensors(Reader):
+    @classmethod
+    def claims(cls, files: list[Path], settings: FileSettings) -> bool:
+        return files[0].suffix.lower() in TABLE_SUFFIXES and not settings.axes
+
+    def read(self, files: list[Path], settings: FileSettings) -> Dataset:
+        return side_by_side(name_of(files), [_read_table(file, settings) for file in files], files)
+
+
+def _read_table(path: Path, settings: FileSettings) -> Dataset:
     """Each sensor's record is cut into windows that do not overlap. Dates become seconds since 1970."""
     cells = read_cells(path)
     names, cells = cells.iloc[0].fillna(""), cells.iloc[1:]
@@ -34,11 +45,8 @@ def read_table(path: Path, settings: FileSettings) -> Dataset:
     if unnamed := [at for at in names.index[1:] if not names[at]]:
         raise PdeherdError(f"Column {unnamed[0] + 1} of {path} has values and no name. Mend the header.")
     columns = [at for at, name in names.items() if at != clock and not is_index(name)]
-    if asked := split_keys(settings.key):
-        by_name = {names[at]: at for at in columns}
-        if wrong := [name for name in asked if name not in by_name]:
-            raise unknown("column", wrong[0], by_name)
-        columns = [by_name[name] for name in asked]
+    by_name = {names[at]: at for at in columns}
+    columns = [by_name[name] for name in picked("column", by_name, settings.key)] or columns
     sensors = numbers(cells[columns], path).T
     if not np.isfinite(times).all() or np.isinf(sensors).any():
         raise PdeherdError(f"{path} has a row without a time, or an infinite value. Mend or remove it.")

@@ -1,4 +1,4 @@
-"""The split that the name of a file or a folder says."""
+"""Tells from the name of a file or a folder which split it belongs to."""
 
 import re
 from collections import Counter
@@ -25,7 +25,7 @@ def _words(name: str) -> list[str]:
 
 
 def splits_named(names: Sequence[str]) -> list[set[str]]:
-    """For each name, the splits that it speaks of. A word that all of several names have does not tell them apart."""
+    """Return the splits that each name mentions. A word that all the names share is ignored."""
     words = [_words(name) for name in names]
     every = {word for own in words for word in own}
     common = reduce(and_, map(Counter, words)) if len(names) > 1 else Counter[str]()
@@ -45,7 +45,7 @@ def splits_named(names: Sequence[str]) -> list[set[str]]:
 
 
 def by_name(named: dict[Path, set[str]]) -> dict[str, list[Path]]:
-    """Files or folders by their split. Those that name none are for training, unless others are named so."""
+    """Group files or folders by split. Those that mention none are for training, unless others mention training."""
     has_training = {"train"} in named.values()
     splits: dict[str, list[Path]] = {}
     for path, names in named.items():

@@ -1,4 +1,4 @@
-"""CSV and TSV files: their cells, and the matrix of a field among them."""
+"""Parses CSV and TSV files into cells of text, and finds the matrix of one field among the cells."""
 
 import io
 import re
@@ -14,12 +14,12 @@ from pdeherd.runtime.errors import PdeherdError
 TABLE_SUFFIXES = (".csv", ".tsv")
 TIME_COLUMN = re.compile(r"(t|(?i:times?|timestamp|date|datetime|step|frame))( ?[(\[].*|_[a-z]{1,2})?")
 _INDEX_COLUMN = re.compile(r"(?i)|unnamed: \d+|index")
-_PLACES = ("x", "y", "z")
+_SPACE_COLUMNS = ("x", "y", "z")
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none")
 
 
 def read_cells(path: Path, only_head: bool = False) -> Any:
-    """The table as text, without its titles and empty margins. A cell is None where its row has ended."""
+    """Return a DataFrame of text, without title rows and empty margins. Cells beyond the end of a row are None."""
     import pandas
 
     try:
@@ -63,7 +63,7 @@ def is_index(name: str) -> bool:
 
 
 def numbers(cells: Any, path: Path) -> Float[np.ndarray, "row column"]:
-    """NaN where a cell is blank."""
+    """Convert cells to numbers, with NaN where a cell is blank."""
     text = cells.fillna("").apply(lambda column: column.mask(column.str.lower().isin(_BLANKS), "nan")).to_numpy(object)
     try:
         return text.astype(float)
@@ -76,7 +76,7 @@ def numbers(cells: Any, path: Path) -> Float[np.ndarray, "row column"]:
 
 
 def seconds(column: Any, path: Path) -> Float[np.ndarray, " row"]:
-    """A column of times. Dates become seconds since 1970."""
+    """Convert a column of times to numbers. Dates become seconds since 1970."""
     import pandas
 
     if column.fillna("").map(lambda cell: not cell or is_number(cell)).all():
@@ -89,12 +89,12 @@ def seconds(column: Any, path: Path) -> Float[np.ndarray, " row"]:
 
 
 def read_matrix(path: Path) -> tuple[Float[np.ndarray, "row column"], Float[np.ndarray, " row"] | None]:
-    """One field, without any header and index, and the times of its rows if a named column gives them."""
+    """Return one field without its header and index, and the times of its rows if a named column gives them."""
     cells, times = read_cells(path), None
     if has_header := _has_header(cells, path):
         names, cells = cells.iloc[0].fillna(""), cells.iloc[1:]
         clocks = [at for at, name in names.items() if TIME_COLUMN.fullmatch(name)]
-        places = [at for at, name in names.items() if name.lower() in _PLACES]
+        places = [at for at, name in names.items() if name.lower() in _SPACE_COLUMNS]
         if len(clocks) + len(places) > 1:
             raise PdeherdError(
                 f"{path} has the coordinates {', '.join(names[clocks + places])} as columns. Save one field with a "
@@ -121,10 +121,10 @@ def read_matrix(path: Path) -> tuple[Float[np.ndarray, "row column"], Float[np.n
 
 
 def _has_header(cells: Any, path: Path) -> bool:
-    """pandas heads its columns 0, 1, 2 and so on unless they have names, and leaves its index without one."""
+    """A header is words, or what pandas writes for unnamed columns: 0, 1, 2 and so on, after a blank for the index."""
     first = cells.iloc[0].fillna("").tolist()
     words = [cell for cell in first if cell[:1].isalpha() and not is_number(cell) and cell.lower() not in _BLANKS]
-    if words:  # among numbers, any other word is a spoilt value
+    if words:  # among numbers, any other word is a corrupt value
         return not any(map(is_number, first)) or all(map(_names_coordinate, words))
     if len(cells) > 1 and first[0] == "" and all(first[1:]) and all(cells.iloc[1:, 0]):
         places = numbers(cells.iloc[:1, 1:], path)[0]
@@ -141,10 +141,11 @@ def _has_header(cells: Any, path: Path) -> bool:
 
 
 def _names_coordinate(name: str) -> bool:
-    return bool(TIME_COLUMN.fullmatch(name)) or is_index(name) or name.lower() in _PLACES
+    return bool(TIME_COLUMN.fullmatch(name)) or is_index(name) or name.lower() in _SPACE_COLUMNS
 
 
 def _leads_with_coordinates(lines: Float[np.ndarray, "line place"]) -> bool:
+    """Whether the first line rises evenly and is unlike the lines after it."""
     if min(lines.shape) < 3:
         return False
     steps = np.diff(lines[:2])

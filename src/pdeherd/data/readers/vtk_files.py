@@ -1,19 +1,28 @@
-"""VTK files: a series of them is a trajectory, and one alone a steady case."""
+"""The reader of VTK files. A series of them is a trajectory, and a single one is a steady case."""
 
 from functools import partial
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
 from pdeherd.config.settings import FileSettings
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.readers.meshes import Series, Snapshot, numbered_series, read_meshes
-from pdeherd.data.readers.reading import natural_order
-from pdeherd.data.readers.xdmf import XDMF_SUFFIXES, heavy_files
+from pdeherd.data.readers.reader import Reader
 from pdeherd.runtime.errors import PdeherdError, extra
 
 VTK_SUFFIXES = (".vtu", ".vtp", ".vtk", ".vti", ".vts", ".vtr")
+
+
+class Vtk(Reader):
+    suffixes = (".pvd", *VTK_SUFFIXES)
+
+    def read(self, files: list[Path], settings: FileSettings) -> Dataset:
+        series = [pvd_series(file) for file in files if file.suffix.lower() == ".pvd"]
+        series = series or numbered_series(files, _snapshot, bool(settings.inputs))
+        return read_meshes(files[0].resolve().parent.name, "VTK", series, settings)
 
 
 def read_vtk(path: Path) -> Any:
@@ -34,7 +43,7 @@ def _at_points(mesh: Any, name: str) -> np.ndarray:
 
 
 def point_array(mesh: Any, name: str, path: Path) -> np.ndarray:
-    """An array that may have no masked point."""
+    """Return an array at the points, and refuse it unless all its values are finite."""
     if name not in mesh.array_names:
         raise PdeherdError(f"{path} has no array '{name}'. It holds: {', '.join(mesh.array_names) or 'none'}.")
     values = _at_points(mesh, name)
@@ -45,41 +54,18 @@ def point_array(mesh: Any, name: str, path: Path) -> np.ndarray:
 
 def _snapshot(path: Path) -> Snapshot:
     mesh = read_vtk(path)
-    is_real = {name: mesh[name].dtype.kind == "f" for name in [*mesh.point_data, *mesh.cell_data]}
-    return Snapshot(path.name, np.asarray(mesh.points), is_real, partial(_at_points, mesh))
+    is_float = {name: mesh[name].dtype.kind == "f" for name in [*mesh.point_data, *mesh.cell_data]}
+    return Snapshot(path.name, np.asarray(mesh.points), is_float, partial(_at_points, mesh))
 
 
-def _indexed_series(index: Path) -> Series:
-    """A .pvd file lists a series' files with their times."""
-    from xml.etree import ElementTree
-
+def pvd_series(index: Path) -> Series:
+    """A .pvd file lists the files of a series with their times."""
     try:
-        listed = [
-            (float(each.get("timestep", 0)), each.attrib["file"]) for each in ElementTree.parse(index).iter("DataSet")
-        ]
+        entries = list(ElementTree.parse(index).iter("DataSet"))
+        times = np.array([float(entry.get("timestep", 0)) for entry in entries])
+        files = [index.parent / entry.attrib["file"].replace("\\", "/") for entry in entries]
     except (ElementTree.ParseError, KeyError, ValueError) as error:
         raise PdeherdError(f"Cannot read {index}: {error}") from error
-    if not listed:
+    if not files:
         raise PdeherdError(f"{index} must list one file for each time.")
-    files, times = (
-        [index.parent / name.replace("\\", "/") for _, name in listed],
-        np.array([time for time, _ in listed]),
-    )
     return Series([index, *files], index.name, len(files), lambda at: _snapshot(files[at]), times)
-
-
-def vtk_sources(path: Path) -> list[Path]:
-    """The index files in a folder or its subfolders with the files that they list, or else the VTK files there."""
-    found = [path] if path.is_file() else [*path.glob("[!.]*"), *path.glob("[!.]*/[!.]*")]
-    found.sort(key=lambda file: natural_order(str(file)))
-    if indexes := [file for file in found if file.suffix.lower() == ".pvd"]:
-        return [*indexes, *(frame for index in indexes for frame in _indexed_series(index).files[1:])]
-    if indexes := [file for file in found if file.suffix.lower() in XDMF_SUFFIXES]:
-        return [*indexes, *dict.fromkeys(file for index in indexes for file in heavy_files(index) if file.exists())]
-    return [file for file in found if file.suffix.lower() in VTK_SUFFIXES]
-
-
-def read_series(files: list[Path], settings: FileSettings) -> Dataset:
-    series = [_indexed_series(file) for file in files if file.suffix.lower() == ".pvd"]
-    series = series or numbered_series(files, _snapshot, bool(settings.inputs))
-    return read_meshes(files[0].resolve().parent.name, "VTK", series, settings)
