@@ -51,7 +51,7 @@ class FileSettings(Section):
 
 
 class DataSettings(FileSettings):
-    path: str | None = Field(None, min_length=1)
+    path: str | None = Field(default=None, min_length=1)
     validation_path: str | None = None
     test_path: str | None = None
     equation: str | None = None

@@ -50,7 +50,7 @@ def upgraded(path: Path, kind: str, version: int, content: Content) -> Content:
 
 
 def is_retired(source: str | Path) -> bool:
-    return source in (folder.name for folder in RETIRED.glob("*")) and not Path(source).is_dir()
+    return source in [folder.name for folder in RETIRED.glob("*")] and not Path(source).is_dir()
 
 
 def no_longer_shipped(name: str | Path) -> PdeherdError:
