@@ -175,6 +175,19 @@ def test_files_in_other_units_are_refused_and_other_spellings_are_not(tmp_path):
     assert len(open_dataset(folder(tmp_path, a=in_units("m/s"), b=in_units("m s**-1")))) == 2
     with pytest.raises(PdeherdError, match=r"'km/h' in b.nc, and in 'm/s' in a.nc"):
         open_dataset(folder(tmp_path, b=in_units("km/h")))
+    assert len(open_dataset(folder(tmp_path, a=in_units("%"), b=in_units("percent")))) == 2
+    with pytest.raises(PdeherdError, match=r"'1' in b.nc, and in '%' in a.nc"):
+        open_dataset(folder(tmp_path, b=in_units("1")))
+
+
+def test_fields_of_one_run_must_lie_on_the_same_points(tmp_path):
+    def at_nodes(name, x):
+        coordinates = {"time": np.arange(8.0), "x": ("node", x), "y": ("node", LON**2)}
+        return xarray.Dataset({name: (("time", "node"), truth(range(8))[:, 0, 0])}, coordinates)
+
+    assert open_dataset(folder(tmp_path, u=at_nodes("u", LON), v=at_nodes("v", LON))).fields == ("u", "v")
+    with pytest.raises(PdeherdError, match="at different points"):
+        open_dataset(folder(tmp_path, v=at_nodes("v", LON[::-1])))
 
 
 def test_runs_of_a_file_for_each_variable_and_month(tmp_path):

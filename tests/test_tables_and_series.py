@@ -114,6 +114,16 @@ def test_xdmf_with_values_in_cells_and_masked_points(tmp_path, monkeypatch):
         open_dataset("flow.xdmf")
 
 
+@pytest.mark.parametrize("form", ["HDF", "XML", "Binary"])
+def test_xdmf_with_cells_of_two_types(tmp_path, monkeypatch, form):
+    monkeypatch.chdir(tmp_path)
+    points, cells = np.vstack([SQUARE, [2, 0, 2]]), [("quad", np.array([[0, 1, 2, 3]])), ("triangle", [[1, 4, 2]])]
+    with meshio.xdmf.TimeSeriesWriter("flow.xdmf", data_format=form) as writer:
+        writer.write_points_cells(points, cells)
+        writer.write_data(0.0, {"material": np.arange(5)}, {"k": [np.array([2.0]), np.array([4.0])]})
+    assert_array_equal(open_dataset("flow.xdmf")[0].values, [[[2, 3, 3, 2, 4]]])
+
+
 @pytest.mark.parametrize("name", ["", "2D_single_fracture_HT.h5", "2D_single_fracture_HT_2D_single_fracture.xdmf"])
 def test_real_xdmf_with_parts_of_arrays(real, name):
     data = open_dataset(real / "ogstools" / name)

@@ -1,4 +1,4 @@
-"""Matching data to other data, or to a model, by the names of their fields and axes and by their coordinates."""
+"""Matches data to other data or to a model, by the names of fields and axes and by their coordinates."""
 
 from dataclasses import dataclass, field, replace
 
@@ -22,11 +22,11 @@ class Alignment:
     axes: list[int]  # for each wanted axis, the given one
     flips: list[int] = field(default_factory=list)  # the wanted axes that run the other way
     shifts: dict[int, int] = field(default_factory=dict)  # the wanted periodic axes that start at another point
-    differences: list[str] = field(default_factory=list)  # a sentence for each one that reordering cannot remove
+    differences: list[str] = field(default_factory=list)  # a sentence for each mismatch that reordering leaves
 
     @classmethod
     def between(cls, given: FrameFormat, wanted: FrameFormat, source: str, target: str = "the model") -> "Alignment":
-        """What has no labels is matched by position. The caller checks that the grids have equally many points."""
+        """Unlabelled fields and axes are matched by position. The caller checks that the grids are equally large."""
         given.labels.require_same_units(wanted.labels, source, target)
         differences: list[str] = []
         channels = _channels(given, wanted, source, target, differences)
@@ -45,7 +45,7 @@ class Alignment:
             self.flips.append(at)
             own = own[::-1]
         spacing, here = np.diff(other).mean(), f"{axis.name} runs from {own[0]:g} to {own[-1]:g} in {source}"
-        if len(own) != len(other):  # only a model of points takes that, and it spreads any grid over its whole domain
+        if len(own) != len(other):  # only a model of points accepts this, and it stretches any grid to its domain
             places = np.interp(np.arange(len(own)) * len(other) / len(own), np.arange(len(other)), other)
             if wanted.axes and np.abs(own - places).max() > 1.01 * max(abs(spacing), np.abs(np.diff(own)).mean()):
                 raise PdeherdError(
@@ -69,9 +69,8 @@ class Alignment:
         if self.channels != list(range(values.shape[1])):
             values = values[:, self.channels]
         if self.axes:
-            values = np.flip(
-                values.transpose(0, 1, *(2 + axis for axis in self.axes)), tuple(2 + at for at in self.flips)
-            )
+            values = values.transpose(0, 1, *(2 + axis for axis in self.axes))
+            values = np.flip(values, tuple(2 + at for at in self.flips))
         for at, shift in self.shifts.items():
             values = np.roll(values, shift, 2 + at) if shift else values
         return np.ascontiguousarray(values)
@@ -125,16 +124,15 @@ def _axes(given: FrameFormat, wanted: FrameFormat, source: str, target: str, dif
 
 
 def aligned(dataset: Dataset, like: FrameFormat, target: str = "the model", strict: bool = False) -> Dataset:
-    """The dataset with its fields and axes in the order of `like`. With `strict`, any other difference is refused."""
+    """Reorder the dataset's fields and axes to those of `like`. With `strict`, any other difference is refused."""
     alignment = Alignment.between(FrameFormat.of(dataset), like, dataset.name, target)
     if strict and alignment.differences:
         raise PdeherdError(f"{alignment.differences[0]} Use data with the same fields on the same grid.")
     space = [dataset.labels.space[at] for at in alignment.axes] if dataset.grid and dataset.labels.space else []
     for at in {*alignment.flips, *alignment.shifts}:
-        flipped = space[at].coordinates and space[at].coordinates[::-1]  # type: ignore[index]
-        space[at] = replace(
-            space[at], coordinates=like.labels.space[at].coordinates if at in alignment.shifts else flipped
-        )
+        reversed_line = tuple(reversed(space[at].coordinates or ()))
+        line = like.labels.space[at].coordinates if at in alignment.shifts else reversed_line
+        space[at] = replace(space[at], coordinates=line)
     return replace(
         dataset,
         fields=tuple(dataset.fields[at] for at in alignment.channels),

@@ -1,4 +1,4 @@
-"""The times of the frames that follow a trajectory."""
+"""Continues the times of a trajectory into a forecast, by a fixed step or by calendar months."""
 
 from collections.abc import Sequence
 
@@ -27,7 +27,7 @@ def later_times(history: Trajectory, others: Sequence[Labels], steps: int) -> Ti
 
 
 def _months_after(last: float, axis: Axis, steps: int) -> Times:
-    """At the same share of each month, so that its start, its middle or its end stays that."""
+    """A time at the start, the middle or the end of its month is followed by the same in each later month."""
     import cftime
 
     units, calendar = axis.attributes["units"], axis.attributes.get("calendar", "standard")
@@ -38,6 +38,6 @@ def _months_after(last: float, axis: Axis, steps: int) -> Times:
     passed, lengths = last - starts[0], np.diff(starts)
     if np.isclose(passed, lengths[0] / 2):
         return starts[1:-1] + lengths[1:] / 2
-    return (
-        starts[2:] - (lengths[0] - passed) if date.day == date.daysinmonth or date.day > 28 else starts[1:-1] + passed
-    )
+    if date.day == date.daysinmonth or date.day > 28:
+        return starts[2:] - (lengths[0] - passed)
+    return starts[1:-1] + passed

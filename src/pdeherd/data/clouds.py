@@ -1,4 +1,4 @@
-"""Fields as values at points, in batches whose padding has no weight."""
+"""Batches of point clouds, and the random sampling of points from trajectories."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ SAMPLED_TRAJECTORIES, SAMPLED_POINTS = 256, 1 << 15
 
 @dataclass(frozen=True)
 class Cloud:
+    """A batch of values at points. Padding has zero weight."""
+
     points: Coordinates
     values: PointValues
     weights: Float[Tensor, "row point"]  # they add up to one in each row
@@ -40,7 +42,7 @@ class Cloud:
 
 @dataclass(frozen=True)
 class Samples:
-    """Points from all over a dataset."""
+    """Points and values sampled across a dataset, from which a model takes its normalisation."""
 
     points: Float[Tensor, "point axis"]
     values: Float[Tensor, "point channel"]
@@ -69,7 +71,7 @@ class Drawn(NamedTuple):
 
 
 def draw_points(trajectory: Trajectory, frames: slice, count: int, rng: np.random.Generator) -> Drawn:
-    """`count` distinct points; if there are fewer, padding of no weight."""
+    """Draw `count` distinct points. If there are fewer, the rest is padding with zero weight."""
     available = trajectory.values.shape[-1]
     chosen = np.resize(rng.choice(available, min(count, available), replace=False, shuffle=False), count)
     weights = (np.arange(count) < available).astype(np.float32)
@@ -78,7 +80,7 @@ def draw_points(trajectory: Trajectory, frames: slice, count: int, rng: np.rando
 
 
 def farthest_first(items: Tensor, count: int, apart: Callable[[Tensor, Tensor], Float[Tensor, " item"]]) -> Tensor:
-    """`count` of the items, each the furthest from those before it."""
+    """Farthest point sampling: choose `count` items, each the furthest from those before it."""
     chosen, gaps = [], torch.full((len(items),), torch.inf)
     for _ in range(count):
         chosen.append(items[gaps.argmax()])

@@ -1,4 +1,4 @@
-"""The one dataset type: labelled trajectories of fields on a grid or on points, in environments, read lazily."""
+"""The dataset type: labelled trajectories of fields on a grid or on points, grouped into environments."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -34,15 +34,15 @@ class Trajectory:
 
 
 def by_axis(flags: bool | Sequence[bool], grid: tuple[int, ...]) -> tuple[bool, ...]:
-    """One flag for each axis, from one for all or from none."""
+    """Expand a single flag, or an empty sequence, to one flag for each axis."""
     return tuple(map(bool, flags)) if np.ndim(flags) and np.size(flags) else (bool(np.any(flags)),) * len(grid)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """On points, `grid` is empty and values are [time, channel, point].
+    """Trajectories that are read on demand. On points, `grid` is empty and values are [time, channel, point].
 
-    A steady problem has one frame, whose first `inputs` fields are given and whose others are sought.
+    A steady problem has one frame, whose first `inputs` fields are its inputs and whose others are its targets.
     """
 
     name: str
@@ -52,14 +52,14 @@ class Dataset:
     environment: Int[np.ndarray, " trajectory"]
     frames: Int[np.ndarray, " trajectory"]
     read: Callable[[int], Values]
-    layout: str = "arrays"  # how the file was understood
+    layout: str = "arrays"  # the kind of file that it was read from
     points: Callable[[int], Points] | None = None
     inputs: int = 0
     labels: Labels = field(default_factory=Labels)
     times: Callable[[int], Times] | None = None  # rising evenly, in the units of `labels.time`
     source: Callable[[int], str] | None = None  # where a trajectory came from, for messages
-    masked: bool = False  # whether some points are NaN. It is known once the values have been surveyed
-    units: Units = field(default_factory=Units)  # what has been removed from the values
+    masked: bool = False  # whether some points are NaN. It is set by Survey
+    units: Units = field(default_factory=Units)  # the offsets and scales that have been removed from the values
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "periodic", by_axis(self.periodic, self.grid))
@@ -74,8 +74,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         frames = " to ".join(str(count) for count in sorted({self.frames.min(), self.frames.max()}))
-        given, sought = ", ".join(self.fields[: self.inputs]), ", ".join(self.fields[self.inputs :])
-        content = f"from {given} to {sought}" if self.inputs else f"{frames} frames of {sought}"
+        inputs, targets = ", ".join(self.fields[: self.inputs]), ", ".join(self.fields[self.inputs :])
+        content = f"from {inputs} to {targets}" if self.inputs else f"{frames} frames of {targets}"
         if self.points:
             where = "points in {1}D, {0} in the first".format(*self.points(0).shape)
         else:
@@ -102,34 +102,33 @@ class Dataset:
         if not any(self.periodic):
             return self.periodic
         values = np.nan_to_num(np.concatenate([self.read(0), self.read(len(self) - 1)]))
-        lines = [np.moveaxis(values, axis, 0) for axis in range(2, values.ndim)]
-        return tuple(
-            bool(
-                closes and len(line) > 3 and np.abs(line[0] - line[-1]).max() < 1e-3 * np.abs(line[0] - line[-2]).max()
-            )
-            for line, closes in zip(lines, self.periodic, strict=True)
-        )
+
+        def repeats(axis: int) -> bool:
+            line = np.moveaxis(values, 2 + axis, 0)
+            return len(line) > 3 and bool(np.abs(line[0] - line[-1]).max() < 1e-3 * np.abs(line[0] - line[-2]).max())
+
+        return tuple(is_periodic and repeats(axis) for axis, is_periodic in enumerate(self.periodic))
 
     @property
     def is_series(self) -> bool:
-        """Whether its points are times."""
+        """Whether it holds time series, whose points are times."""
         return self.layout == SERIES
 
     def name_of(self, row: int) -> str:
         return self.source(row) if self.source else f"trajectory {row} of {self.name}"
 
     def spaced_rows(self, count: int) -> list[int]:
-        """At least one row and at most `count`, evenly from the first to the last."""
+        """Return at least one row and at most `count`, evenly spaced from the first to the last."""
         return np.linspace(0, len(self) - 1, np.clip(count, 1, len(self))).astype(int).tolist()
 
     def cached(self) -> "Dataset":
-        """Keeps about CACHED_BYTES of what it has read, for work that comes back to it."""
+        """Keep about CACHED_BYTES of the trajectories that were read last in memory."""
         first = self[0]
         remember = lru_cache(max(1, CACHED_BYTES // (first.values.nbytes + getattr(first.points, "nbytes", 0))))
         return replace(self, read=remember(self.read), points=self.points and remember(self.points))
 
     def in_units(self, units: Units) -> "Dataset":
-        """As training takes it: in float32, with these offsets and scales removed."""
+        """Remove these offsets and scales, and convert to float32, as training needs."""
         return replace(self, units=units, read=lambda row: units.remove(self.read(row)))
 
     def select(self, rows: Sequence[int] | np.ndarray) -> "Dataset":
@@ -142,7 +141,7 @@ class Dataset:
         return replace(self, environment=self.environment[chosen], frames=self.frames[chosen], **lookups)
 
     def pieces(self, spans: Sequence[Sequence[int]] | Int[np.ndarray, "piece 3"]) -> "Dataset":
-        """A trajectory for each (row, first frame, end frame), in that row's environment."""
+        """Make a trajectory of each (row, first frame, end frame), in that row's environment."""
         rows, firsts, ends = np.array(spans, int).reshape(-1, 3).T
         whole = replace(self, read=lru_cache(2)(self.read)).select(rows)
         ends = np.minimum(ends, whole.frames)
@@ -168,7 +167,7 @@ class Dataset:
         return self.pieces([(row, first, end) for row in range(len(self))])
 
     def from_first_to_last(self) -> "Dataset":
-        """The initial value problem, as a steady one."""
+        """Make a steady problem whose inputs are the first frame and whose targets are the last."""
 
         def read(index: int) -> Values:
             return np.concatenate(self.read(index)[[0, -1]])[None]
@@ -182,7 +181,7 @@ def component_names(name: str, count: int) -> list[str]:
 
 
 def group_rows(environment: Int[np.ndarray, " trajectory"]) -> list[Int[np.ndarray, " member"]]:
-    """The trajectories of each environment."""
+    """Return the rows of each environment."""
     order = np.argsort(environment, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(environment[order])) + 1)
 

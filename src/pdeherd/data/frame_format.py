@@ -1,4 +1,4 @@
-"""What the frames of a dataset are like. A model keeps this of its training data, and holds its input to it."""
+"""The fields, grid and labels of a dataset's frames. A model stores them, and checks its input against them."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,8 +15,8 @@ class FrameFormat:
     grid: tuple[int, ...]
     periodic: tuple[bool, ...]  # of each axis
     repeats_end: tuple[bool, ...] = ()  # of each axis: whether its last point is its first again
-    inputs: int = 0  # the leading fields that a steady problem is given
-    axes: int = 0  # the coordinates of a point, for a model that takes points
+    inputs: int = 0  # how many leading fields are the inputs of a steady problem
+    axes: int = 0  # how many coordinates a point has, for a model that takes points
     labels: Labels = field(default_factory=Labels)
     masked: bool = False  # whether some points are NaN
     units: Units = field(default_factory=Units)

@@ -1,4 +1,4 @@
-"""Whose turn it is among the datasets of a mixture."""
+"""The order in which training steps draw from the datasets of a mixture."""
 
 from collections.abc import Sequence
 
@@ -19,6 +19,6 @@ class Interleaving:
             self.counts[dataset] += 1
 
     def at(self, step: int) -> tuple[int, int]:
-        """The dataset of this step, and how many turns it has had before."""
+        """Return the dataset of this step, and how many earlier steps drew from it."""
         dataset, turn = self.order[step % CYCLE]
         return dataset, step // CYCLE * int(self.counts[dataset]) + turn

@@ -1,4 +1,4 @@
-"""What a file says of its data beside the values: the names of the axes, their coordinates, and units."""
+"""The metadata of a dataset: the names, coordinates and units of its axes and fields."""
 
 import re
 from dataclasses import dataclass, field
@@ -32,14 +32,14 @@ class Axis:
 
     @property
     def seconds(self) -> float | None:
-        """The length of a time axis' unit, if it is a known one."""
+        """The seconds in one unit of a time axis, if the unit is known."""
         unit = self.attributes.get("units", "").lower().partition(" since ")[0].strip()
         return _SECONDS.get(unit, _SECONDS.get(unit.removesuffix("s")))
 
 
 @dataclass(frozen=True)
 class Labels:
-    """Of a whole dataset. The times of the frames belong to each trajectory."""
+    """What all trajectories of a dataset share. The times of the frames are kept with each trajectory."""
 
     space: tuple[Axis, ...] = ()  # in the order of the values' axes, which is the file's; empty if it names none
     time: Axis | None = None
@@ -62,7 +62,7 @@ class Labels:
                 )
 
     def step_ratio(self, other: "Labels") -> float | None:
-        """This time step over the other's, if both are known and they differ."""
+        """Return this time step divided by the other's, if both are known and they differ."""
         if not (self.time_step and other.time_step):
             return None
         own, theirs = (labels.time and labels.time.seconds for labels in (self, other))
@@ -72,5 +72,5 @@ class Labels:
 
 
 def _spelled_plainly(units: str) -> str:
-    """So that m/s is m s**-1, and degrees_C is degC."""
-    return re.sub(r"deg(rees?)?|elvin|elsius|[\W_1]", "", units.lower())
+    """Give equal text for spellings such as m/s and m s**-1, or degrees_C and degC."""
+    return re.sub(r"deg(rees?)?|elvin|elsius|[\W_1]", "", units.lower().replace("%", "percent"))

@@ -1,4 +1,4 @@
-"""Frames that a model observes, on a grid or on points."""
+"""The frames that a model is given, as tensors on a grid or on points."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Pictures of fields on grids and on points, along the axes that their labels give. Masked points stay blank."""
+"""Plots of fields on grids and on points, with axes taken from their labels. Masked points stay blank."""
 
 from dataclasses import dataclass, field
 from functools import cached_property

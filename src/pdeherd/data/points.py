@@ -1,4 +1,4 @@
-"""Any dataset as values at points."""
+"""Turns a dataset on a grid into one on points, and subsamples its points."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -21,17 +21,17 @@ def points_of(trajectory: Trajectory) -> Points:
 
 
 def as_points(dataset: Dataset, observed: float = 1.0, seed: int = 0) -> Dataset:
-    """A grid becomes its points. A point that is masked anywhere in a trajectory is left out of it.
+    """Flatten the grid. A point that is masked in any frame or field of a trajectory is left out of it.
 
-    Each trajectory then shows a share `observed` of its points, the same in all frames.
+    Each trajectory then keeps a random fraction `observed` of its points, the same in all frames.
     """
     all_points = dataset.points or (lambda row: grid_points(dataset.grid))
 
-    @lru_cache(int(dataset.masked))  # there the points follow from the values, and the two are asked for together
+    @lru_cache(int(dataset.masked))  # with a mask, `points` needs the values that `read` has just loaded
     def all_values(row: int) -> Float[np.ndarray, "time channel point"]:
         return (values := dataset.read(row)).reshape(*values.shape[:2], -1)
 
-    def shown(row: int, count: int) -> np.ndarray | slice:
+    def kept(row: int, count: int) -> np.ndarray | slice:
         if observed == 1 and not dataset.masked:
             return slice(None)
         known = np.flatnonzero(~np.isnan(all_values(row)).any((0, 1))) if dataset.masked else np.arange(count)
@@ -43,9 +43,9 @@ def as_points(dataset: Dataset, observed: float = 1.0, seed: int = 0) -> Dataset
         return np.sort(order[: max(1, round(observed * len(known)))])
 
     def read(row: int) -> Float[np.ndarray, "time channel point"]:
-        return (values := all_values(row))[..., shown(row, values.shape[-1])]
+        return (values := all_values(row))[..., kept(row, values.shape[-1])]
 
     def points(row: int) -> Points:
-        return (places := all_points(row))[shown(row, len(places))]
+        return (places := all_points(row))[kept(row, len(places))]
 
     return replace(dataset, grid=(), periodic=(), read=read, points=points, masked=False)

@@ -1,7 +1,6 @@
-"""One pass over a user's data, for what is masked or missing, the size of each field, and a hash of each step."""
+"""One cached pass over a dataset that records each frame's masks, statistics and hash, for splitting and scaling."""
 
 import hashlib
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Int, UInt64
 
 from pdeherd.data.dataset import Dataset, Trajectory, Values
-from pdeherd.data.units import Units
+from pdeherd.data.units import Units, statistics
 from pdeherd.runtime.cache import cache_folder, ensure
 from pdeherd.runtime.files import FORMAT_VERSIONS, atomic, fingerprint
 from pdeherd.runtime.world import World
@@ -22,7 +21,7 @@ Spans = Sequence[Sequence[int]] | Int[np.ndarray, "piece 3"]  # of each piece: r
 
 @dataclass(frozen=True)
 class Survey:
-    """A dataset with what is known of each of its frames. The two are cut together."""
+    """A dataset with a record of each of its frames. Selecting or cutting trajectories keeps the two in step."""
 
     dataset: Dataset
     facts: np.ndarray  # a record for each frame of the dataset as it was read
@@ -66,7 +65,7 @@ class Survey:
 
     @property
     def hashes(self) -> Hashes:
-        """Of the content of every step from one frame to the next, and of every steady case."""
+        """A hash of each pair of consecutive frames and of each steady case, which finds duplicates across splits."""
         steps = [self.facts["step"][frames][: max(1, frames.stop - frames.start - 1)] for frames in self._records()]
         return np.concatenate([np.empty(0, np.uint64), *steps])
 
@@ -75,11 +74,11 @@ class Survey:
         return Units.of(np.concatenate([self.facts["spread"][frames] for frames in self._records()]))
 
     def without_missing_frames(self) -> tuple["Survey", list[int]]:
-        """Cut at the frames in which a field has no value at all. Also returns the trajectories that had one."""
+        """Cut out the frames in which a field has no value at all. Also return the rows that had such a frame."""
         return self._without(np.asarray(self.facts["missing"][frames].any(1)) for frames in self._records())
 
     def without_content(self, hashes: Hashes) -> tuple["Survey", list[int]]:
-        """Less both frames of each of these steps. Also returns the trajectories that had one."""
+        """Cut out both frames of each step that has one of these hashes. Also return the rows that had one."""
         return self._without(self._frames_of(hashes))
 
     def with_content(self, hashes: Hashes) -> "Survey":
@@ -114,27 +113,22 @@ def _facts(trajectory: Trajectory) -> np.ndarray:
     place = _hash(np.asarray([] if trajectory.points is None else trajectory.points, np.float32))
     whole = _hash(frames)
     for at, (frame, following) in enumerate(zip(frames, [*frames[1:], frames[-1]], strict=True)):
-        # Unrelated runs come to the same rest, so a step without change is known only by its place in its own run.
+        # Unrelated runs reach the same steady state, so a step without change is hashed by its run and position.
         facts["step"][at] = _hash(np.array([place, *((whole, at) if frame == following else (frame, following))], "u8"))
     return facts
 
 
 def _frame_facts(values: Values) -> np.ndarray:
-    """`spread` is two numbers for each field that have its mean and its deviation."""
+    """`spread` is mean - deviation and mean + deviation: two numbers with the same statistics as the field."""
     count, channels = values.shape[:2]
     record = [("step", "u8"), ("masked", "?"), ("missing", "?", (channels,)), ("spread", "f8", (channels, 2))]
     facts, flat = np.zeros(count, record), values.reshape(count, channels, -1).astype(np.float64)
     is_masked = np.isnan(flat)
     facts["masked"], facts["missing"] = is_masked.any((1, 2)), is_masked.all(2)
-    peak = np.where(is_masked, 0, np.abs(flat)).max(2)
-    relative = flat / np.where(peak > 0, peak, 1)[..., None]  # the square of 1e-200 is zero
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a field may be all NaN
-        mean, deviation = np.nanmean(relative, 2) * peak, np.nanstd(relative, 2) * peak
+    peak, mean, deviation = statistics(flat)
     facts["spread"] = np.stack([mean - deviation, mean + deviation], 2)
     # A copy in float32 has the same hash, unless float32 would lose the variation.
     fits = ((deviation > 1e-3 * peak) & (peak > 1e-30) & (peak < 1e30) | (peak == 0)).all(1)
     flat = np.where(is_masked, np.inf, flat + 0.0)  # NaN has many bit patterns, and zero has two
-    facts["step"] = [
-        _hash(np.float32(frame) if is_plain else frame) for frame, is_plain in zip(flat, fits, strict=True)
-    ]
+    facts["step"] = [_hash(np.float32(frame) if fit else frame) for frame, fit in zip(flat, fits, strict=True)]
     return facts

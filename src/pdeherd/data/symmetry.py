@@ -1,4 +1,4 @@
-"""Views of the data under the symmetries that they declare."""
+"""Data augmentation: random shifts, flips, transposes and sign changes under the symmetries of the data."""
 
 import math
 import re
@@ -20,7 +20,7 @@ Values = Float[Tensor, "*lead_channel_space"]
 
 
 class View(NamedTuple):
-    """One transform, held in tensors so that it can travel with a batch. NaN moves with its point."""
+    """One transform, stored as tensors so that it can be part of a batch. A mask moves with its points."""
 
     points: Int[Tensor, "*space"]  # where each point comes from, counted through the whole grid
     channels: Int[Tensor, " channel"]  # where each channel comes from
@@ -43,7 +43,7 @@ class Symmetries:
 
     @classmethod
     def of(cls, data: DataSettings, frame: FrameFormat) -> "Symmetries":
-        """It refuses those that the grid or the fields cannot have. Models of points use none."""
+        """Refuse symmetries that the grid or the fields cannot have. Models of points use none."""
         names = [] if frame.axes else data.symmetries
         turning = [name for name in names if name.startswith(("flip", "transpose"))]
         negated, transposes = [name for name in turning if "negated" in name], "transpose" in "".join(names)
@@ -57,7 +57,7 @@ class Symmetries:
             return cls(frame, names)
         if data.vectors is not None:
             vectors = named_vectors(frame, data.vectors)
-        else:  # built-in equations have scalar fields, and a lone field that is negated needs no more turning
+        else:  # built-in equations have scalar fields, and a single negated field already has its sign rule
             vectors = found_vectors(frame) if data.path and (len(frame.fields) > 1 or not negated) else []
         if vectors and negated:
             plain = negated[0].removesuffix("_negated")
@@ -72,10 +72,10 @@ class Symmetries:
         return axis_letters(self.frame) or "xyz"[: len(self.frame.grid)]
 
     def draw(self, rng: np.random.Generator, grid: tuple[int, ...] | None = None) -> View:
-        """A random view of frames, or of frames resampled to `grid`. Equal generators give equal views."""
+        """Draw a transform of the frames, or of frames resampled to `grid`. Equal generators give equal views."""
         frame, axes = self.frame, range(-len(self.frame.grid), 0)
         points = torch.arange(math.prod(grid or frame.grid)).view(grid or frame.grid)
-        turn = np.eye(len(frame.fields))  # from the channels to the view's channels
+        matrix = np.eye(len(frame.fields))  # maps the channels to those of the view
         for symmetry in self.names:
             sign = -1 if "negate" in symmetry else 1
             for axis in axes:
@@ -84,31 +84,32 @@ class Symmetries:
                     moved = (torch.arange(points.shape[axis]) - int(rng.integers(period))) % period
                     points = points.index_select(axis, moved)
                 elif symmetry.startswith("flip") and rng.integers(2):
-                    points, turn = points.flip(axis), sign * self._flipping(axis) @ turn
+                    points, matrix = points.flip(axis), sign * self._flipping(axis) @ matrix
             if symmetry == "negate" and rng.integers(2):
-                turn = -turn
+                matrix = -matrix
             elif symmetry.startswith("transpose") and rng.integers(2):
-                points, turn = points.mT, sign * self._transposing() @ turn
+                points, matrix = points.mT, sign * self._transposing() @ matrix
         # Signs and swaps act on the user's values, and these have had offsets and scales removed.
-        offset, scale = np.array(frame.units.offset or 0.0 * turn[0]), np.array(frame.units.scale or np.ones(len(turn)))
-        affine = (torch.tensor(part / scale).float()[:, None] for part in (turn @ scale, turn @ offset - offset))
-        return View(points.contiguous(), torch.from_numpy(np.abs(turn).argmax(1)), *affine)
+        offset = np.array(frame.units.offset or np.zeros(len(matrix)))
+        scale = np.array(frame.units.scale or np.ones(len(matrix)))
+        affine = (torch.tensor(part / scale).float()[:, None] for part in (matrix @ scale, matrix @ offset - offset))
+        return View(points.contiguous(), torch.from_numpy(np.abs(matrix).argmax(1)), *affine)
 
     def _mirroring(self) -> Float[np.ndarray, "channel channel"]:
-        """Beside the vectors of a plane, their vorticity changes sign in any mirror."""
+        """In 2D data that hold vectors, a vorticity or a stream function changes sign under any reflection."""
         in_plane = bool(self.vectors) and len(self.frame.grid) == 2
         return np.diag([-1 if in_plane and re.fullmatch(PSEUDOSCALARS, n.lower()) else 1 for n in self.frame.fields])
 
     def _flipping(self, axis: int) -> Float[np.ndarray, "channel channel"]:
-        turn, letter = self._mirroring(), self._letters[axis]
-        turn[[vector[letter] for vector in self.vectors if letter in vector]] *= -1
-        return turn
+        matrix, letter = self._mirroring(), self._letters[axis]
+        matrix[[vector[letter] for vector in self.vectors if letter in vector]] *= -1
+        return matrix
 
     def _transposing(self) -> Float[np.ndarray, "channel channel"]:
         """If the coordinates rise along one axis and fall along the other, x becomes -y."""
-        turn, (first, second) = self._mirroring(), self._letters[-2:]
+        matrix, (first, second) = self._mirroring(), self._letters[-2:]
         lines = [axis.coordinates for axis in self.frame.labels.space[-2:] if axis.coordinates]
         sign = math.prod(-1 if line[-1] < line[0] else 1 for line in lines)
         for pair in ([vector[first], vector[second]] for vector in self.vectors if first in vector):
-            turn[pair] = sign * turn[pair[::-1]]
-        return turn
+            matrix[pair] = sign * matrix[pair[::-1]]
+        return matrix

@@ -1,4 +1,4 @@
-"""Which fields are the components of a vector, and so turn with the grid when it is mirrored or transposed."""
+"""Finds the fields that are components of a vector, which a flip or a transpose of the grid must transform."""
 
 import re
 from collections import defaultdict
@@ -10,7 +10,7 @@ from pdeherd.runtime.errors import PdeherdError
 Vector = dict[str, int]  # the channel of its component along each of x, y and z
 _DIRECTIONS = {"eastward": "x", "zonal": "x", "northward": "y", "meridional": "y", "upward": "z"}
 _LETTERS = dict(zip("xyzuvw012", "xyz" * 3, strict=True))
-# With the stem that the components of one vector share, and the mark that tells them apart.
+# The components of one vector share `stem`, and `mark` tells them apart.
 _BY_LETTER = (
     r"(?P<stem>.+[_:. -]|[uvbejmq]|vel|velocity|mom|momentum)(?P<mark>[xyz])",
     r"(?P<mark>[xyz])(?P<stem>[_ -].+|vel|velocity|mom|momentum)",
@@ -31,7 +31,7 @@ def axis_letters(frame: FrameFormat) -> Sequence[str] | None:
 
 
 def named_vectors(frame: FrameFormat, names: Sequence[Sequence[str]]) -> list[Vector]:
-    """As `data.vectors` lists them: by x, y and z, of which the grid's own directions come first."""
+    """Parse `data.vectors`. Each lists its components along the grid's directions, in the order x, y, z."""
     if missing := [name for vector in names for name in vector if name not in frame.fields]:
         raise PdeherdError(f"data.vectors names {missing[0]}, and the fields are {', '.join(frame.fields)}.")
     own = sorted(axis_letters(frame) or "xyz"[: len(frame.grid)])
@@ -41,7 +41,7 @@ def named_vectors(frame: FrameFormat, names: Sequence[Sequence[str]]) -> list[Ve
 
 
 def found_vectors(frame: FrameFormat) -> list[Vector]:
-    """As the names and attributes of the fields tell. It refuses where they leave doubt."""
+    """Find the vectors by the names and attributes of the fields, and refuse where these are ambiguous."""
     vectors: dict[str, Vector] = defaultdict(dict)
     doubtful = []
     for channel, name in enumerate(frame.fields):
@@ -62,7 +62,7 @@ def found_vectors(frame: FrameFormat) -> list[Vector]:
 
 
 def _component(frame: FrameFormat, name: str) -> tuple[str, str] | None:
-    """The stem of its vector and its direction, if the field surely is a component."""
+    """Return the name of the field's vector and its direction, if it certainly is a component."""
     attributes, lower = frame.labels.attributes.get(name, {}), name.lower()
     if re.search("vort|curl|omega|rot", lower):
         return None  # such a vector does not mirror as a velocity does

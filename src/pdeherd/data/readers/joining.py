@@ -151,6 +151,8 @@ def _joined_as_channels(parts: list[Part]) -> Part:
         raise PdeherdError(f"{name} hold different fields at different times. Choose some with key, or interpolate.")
     if any(not np.array_equal(part.environment, first.environment) for part in parts if len(part) > 1):
         raise PdeherdError(f"{name} hold different fields of different trajectories. Choose some with key.")
+    if first.points and not all(part.points and np.array_equal(part.points(0), first.points(0)) for part in parts):
+        raise PdeherdError(f"{name} hold different fields at different points. Choose some with key, or interpolate.")
     parts = [part.during(own) for part, own in zip(parts, frames, strict=True)]
 
     def read(row: int, asked: Frames) -> Values:
