@@ -1,4 +1,4 @@
-"""AirfRANS' layout: a manifest, and a folder of VTK files for each case."""
+"""The reader of the AirfRANS layout: a manifest, and a folder of VTK files for each case."""
 
 import json
 import re
@@ -26,7 +26,7 @@ VALIDATION_SHARE = 0.1
 
 
 def listed_splits(root: Path, task: str | None) -> dict[str, list[Path]] | None:
-    """None without a manifest. As in the authors' code, the end of the training list is for validation."""
+    """Return the manifest's splits, if there is one. As in the authors' code, training's last cases validate."""
     if not (root / "manifest.json").is_file():
         return None
     if (task := task or "full") not in TASKS:
@@ -40,13 +40,12 @@ def listed_splits(root: Path, task: str | None) -> dict[str, list[Path]] | None:
     if missing := [case.name for case in train + test if not case.is_dir()]:
         raise PdeherdError(f"{root} lacks {len(missing)} cases of its manifest, such as {missing[0]}.")
     kept = len(train) - max(1, round(VALIDATION_SHARE * len(train)))
-    return {
-        name: cases for name, cases in (("train", train[:kept]), ("validation", train[kept:]), ("test", test)) if cases
-    }
+    splits = {"train": train[:kept], "validation": train[kept:], "test": test}
+    return {name: cases for name, cases in splits.items() if cases}
 
 
 def _wall_order(surface: Any, path: Path) -> Int[np.ndarray, " point"]:
-    """Anticlockwise from the trailing edge. The segments are stored in no order."""
+    """Order the points anticlockwise from the trailing edge. The file stores its segments in no order."""
     points, ends = surface.points, surface.lines.reshape(-1, 3)[:, 1:] if surface.n_lines else np.zeros((0, 2), int)
     pairs = np.concatenate([ends, ends[:, ::-1]])
     if len(ends) != len(points) or (np.bincount(pairs[:, 0], minlength=len(points)) != 2).any():
@@ -60,7 +59,7 @@ def _wall_order(surface: Any, path: Path) -> Int[np.ndarray, " point"]:
 
 
 def pressure_coefficients(surface: str | Path, speed: float, angle: float) -> tuple[float, float]:
-    """The pressure's part of drag and lift, from a case's `_aerofoil.vtp`. `angle` is in degrees."""
+    """Return the pressure's part of drag and lift, from a case's `_aerofoil.vtp`. `angle` is in degrees."""
     mesh = read_vtk(path := Path(surface).expanduser())
     order = _wall_order(mesh, path)
     wall, pressure = (torch.tensor(part[order]).double() for part in (mesh.points[:, :2], point_array(mesh, "p", path)))
@@ -69,7 +68,7 @@ def pressure_coefficients(surface: str | Path, speed: float, angle: float) -> tu
 
 
 def force_coefficients(case: str | Path) -> tuple[float, float]:
-    """Drag and lift of a case's folder, friction included."""
+    """Return drag and lift of a case's folder, friction included."""
     drag, lift = total_coefficients(read_case(Path(case).expanduser())).tolist()
     return drag, lift
 
@@ -121,11 +120,7 @@ class AirfRANS(Reader):
         return files[0].is_dir()
 
     def read(self, files: list[Path], settings: FileSettings) -> Dataset:
-        return read_cases(files)
-
-
-def read_cases(folders: list[Path]) -> Dataset:
-    case = lru_cache(2)(lambda row: read_case(folders[row]))
-    values, points = (lambda row: case(row).values), (lambda row: points_of(case(row)))
-    cases = points_dataset(folders[0].resolve().parent, "AirfRANS", FIELDS, [1] * len(folders), values, points, INPUTS)
-    return replace(cases, source=lambda row: folders[row].resolve().name)
+        case = lru_cache(2)(lambda row: read_case(files[row]))
+        values, points = (lambda row: case(row).values), (lambda row: points_of(case(row)))
+        cases = points_dataset(files[0].resolve().parent, "AirfRANS", FIELDS, [1] * len(files), values, points, INPUTS)
+        return replace(cases, source=lambda row: files[row].resolve().name)

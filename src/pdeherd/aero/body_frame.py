@@ -1,4 +1,4 @@
-"""Coordinates that follow the wall. In them the boundary layers and suction peaks of all shapes line up."""
+"""Body-fitted coordinates, in which the boundary layers and suction peaks of all shapes line up."""
 
 import math
 from dataclasses import replace
@@ -20,7 +20,7 @@ NOSE, LAYER, SURROUNDINGS = 0.03, 2e-4, 0.2  # chords; within each, its coordina
 
 
 def turn_along(wall: Float[Tensor, "point 2"]) -> Float[Tensor, " point+1"]:
-    """From -pi at the trailing edge, through 0 at the nose, to pi. It turns fastest at the nose."""
+    """Return an angle along the wall, from -pi at the trailing edge to pi. It is 0, and steepest, at the nose."""
     closed = torch.cat([wall, wall[:1]])
     arc = torch.nn.functional.pad(closed.diff(dim=0).norm(dim=1).cumsum(0), (1, 0))
     around = slice((tip := int(wall[1:-1, 0].argmin()) + 1) - 1, tip + 2)
@@ -31,13 +31,13 @@ def turn_along(wall: Float[Tensor, "point 2"]) -> Float[Tensor, " point+1"]:
 
 
 def coordinates(points: Wall, turn: AlongWall, distance: AlongWall) -> Coordinates:
-    """x and y, drawn together far away; the nearest wall point's place on a circle; and the log of its distance."""
+    """Return x and y compressed by asinh, the cosine and sine of the wall angle, and the log of the wall distance."""
     squeezed = torch.asinh(torch.stack([points[..., 0] - 0.5, 2 * points[..., 1]], -1) / SURROUNDINGS)
     return torch.cat([squeezed, torch.stack([turn.cos(), turn.sin(), torch.log1p(distance / LAYER)], -1)], -1)
 
 
 def locate(points: Float[Tensor, "point 2"], wall: Wall) -> tuple[Coordinates, AlongWall, Wall]:
-    """The coordinates of any points, their distance (negative inside), and the nearest wall point's normal."""
+    """Return the points' coordinates, their wall distance (negative inside), and the nearest wall point's normal."""
     from scipy.spatial import KDTree
 
     points, wall = points.double(), wall.double()
@@ -55,7 +55,7 @@ def locate(points: Float[Tensor, "point 2"], wall: Wall) -> tuple[Coordinates, A
 
 
 def units(inlet: Float[Tensor, "*lead 2"]) -> Float[Tensor, "*lead 4"]:
-    """Of vx, vy, p and nut. Measured in these, the fields hardly change with the speed."""
+    """Return the scales of vx, vy, p and nut. Divided by these, the fields hardly change with the speed."""
     speed = inlet.norm(dim=-1)
     return torch.stack([speed, speed, speed**2, speed], -1)
 
@@ -71,10 +71,5 @@ def body_fitted(dataset: Dataset) -> Dataset:
     if dataset.fields != FIELDS:
         raise PdeherdError(f"{dataset.name} is not in AirfRANS' layout. Give data=airfoils, or such a folder.")
     case = lru_cache(2)(lambda row: fitted_case(dataset[row]))
-    return replace(
-        dataset,
-        fields=FITTED_FIELDS,
-        inputs=3,
-        read=lambda row: case(row).values,
-        points=lambda row: points_of(case(row)),
-    )
+    read, points = (lambda row: case(row).values), (lambda row: points_of(case(row)))
+    return replace(dataset, fields=FITTED_FIELDS, inputs=3, read=read, points=points)

@@ -10,7 +10,7 @@ from pdeherd.aero.forces import Wall
 from pdeherd.aero.training_range import mirrored, thickness
 from pdeherd.runtime.console import progress
 
-START_SHARE, RATE = 0.9, 0.15
+START_WEIGHT, LEARNING_RATE = 0.9, 0.15
 
 
 def optimise(
@@ -20,15 +20,14 @@ def optimise(
     least_thickness: float,
     steps: int,
 ) -> Wall:
-    """The best blend of the start and of known shapes.
+    """Find the convex combination of the start and the known shapes that has the highest merit.
 
-    A blend never crosses itself, and stays where the surrogate has seen data, so its errors are hard to exploit.
+    Such a shape never crosses itself, and stays near the training data, where the surrogate's errors are small.
     """
     shapes = torch.cat([start[None], known])
-    logits = (
-        torch.tensor([START_SHARE, *[(1 - START_SHARE) / len(known)] * len(known)]).log().to(start).requires_grad_()
-    )
-    optimizer = torch.optim.Adam([logits], RATE)
+    weights = torch.tensor([START_WEIGHT, *[(1 - START_WEIGHT) / len(known)] * len(known)])
+    logits = weights.log().to(start).requires_grad_()
+    optimizer = torch.optim.Adam([logits], LEARNING_RATE)
 
     def thick_enough(wall: Wall) -> Wall:
         middle = (wall + mirrored(wall)) / 2

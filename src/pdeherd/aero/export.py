@@ -1,4 +1,4 @@
-"""Fields on an O-grid as VTK meshes, in AirfRANS' conventions."""
+"""Writes fields on an O-grid as VTK meshes, in the conventions of AirfRANS."""
 
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,7 @@ def _loop(points: Float[np.ndarray, "around 2"], fields: Float[np.ndarray, "arou
 
 
 def at_nodes(solution: Solution) -> AtNodes:
+    """Interpolate from the cell centres to the nodes."""
     cells, nodes = solution.in_cells, solution.nodes
     # The mean of a face's two ends is then its own value to fourth order, which keeps the pressure drag.
     rays = (5 * (cells + np.roll(cells, 1, 1)) - np.roll(cells, -1, 1) - np.roll(cells, 2, 1)) / 8
@@ -65,12 +66,10 @@ def at_nodes(solution: Solution) -> AtNodes:
 def write_case(solution: Solution, folder: Path, name: str) -> None:
     nodes, fields = solution.nodes, at_nodes(solution)
     wall = _loop(nodes[0], fields[0])
-    wall.point_data["Normals"] = inward = _in_space(-outward_normals(torch.tensor(nodes[0])).numpy(), 0)
+    wall.point_data["Normals"] = _in_space(-outward_normals(torch.tensor(nodes[0])).numpy(), 0)
     along = np.roll(nodes[0], -1, 0) - nodes[0]
     wall.cell_data.update(_with_fields(wall.cell_centers(), (fields[0] + np.roll(fields[0], -1, 0)) / 2).point_data)
-    wall.cell_data["Normals"] = _in_space(along[:, ::-1] * [-1, 1] / np.hypot(*along.T)[:, None], 0).astype(
-        inward.dtype
-    )
+    wall.cell_data["Normals"] = _in_space(along[:, ::-1] * [-1, 1] / np.hypot(*along.T)[:, None], 0)
     wall.field_data.update({key: [getattr(solution, key)] for key in ("drag", "lift", "iterations", "seconds")})
     folder.mkdir()
     meshes = {

@@ -1,4 +1,4 @@
-"""A predicted flow round an airfoil."""
+"""The results of an airfoil model: the flow at one angle of attack, and a polar over several."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ class Flow:
 
     @cached_property
     def on_mesh(self) -> tuple[Nodes, AtNodes]:
-        """Within the region that was trained on."""
+        """The nodes of an O-grid and the fields at them, which are zero outside the region that was trained on."""
         resolution = Resolution()
         nodes = o_grid(self.airfoil, resolution.around, resolution.rings, resolution.first_height)
         values = np.zeros((*nodes.shape[:2], 4), np.float32)
@@ -46,7 +46,7 @@ class Flow:
         return nodes, values
 
     def write_vtk(self, path: str | Path) -> None:
-        """U, p, nut and implicit_distance, for ParaView."""
+        """Write U, p, nut and implicit_distance for ParaView."""
         if (target := Path(path).expanduser()).suffix != ".vtu":
             raise PdeherdError(f"{path} must end in .vtu.")
         with atomic(target, keep_suffix=True) as scratch:

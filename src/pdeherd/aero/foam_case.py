@@ -1,4 +1,4 @@
-"""The folder that OpenFOAM reads a case from."""
+"""Writes the folder of an OpenFOAM case: its mesh, boundary conditions and solver settings."""
 
 import re
 import signal
@@ -12,36 +12,33 @@ from pdeherd.runtime.templating import render
 
 
 def set_up_case(case: Path, nodes: Nodes, inlet: Pair, iterations: int, relaxation: float) -> None:
-    rings, around = len(nodes) - 1, nodes.shape[1]
     speed = float(inlet.norm())
-    direction = {"cos": float(inlet[0]) / speed, "sin": float(inlet[1]) / speed}
-    facts = {
-        "speed": speed,
-        "relaxation": relaxation,
-        "viscosity": VISCOSITY,
-        "iterations": iterations,
-        "around": around,
-        "rings": rings,
-        "stop": int(signal.SIGUSR1),
-    }
-    files = dict(
-        re.findall(r"^// file: (\S+)\n(.*?)(?=^// file|\Z)", render("openfoam.txt", **facts, **direction), re.M | re.S)
+    template = render(
+        "openfoam.txt",
+        speed=speed,
+        cos=float(inlet[0]) / speed,
+        sin=float(inlet[1]) / speed,
+        viscosity=VISCOSITY,
+        relaxation=relaxation,
+        iterations=iterations,
+        rings=len(nodes) - 1,
+        around=nodes.shape[1],
+        stop=int(signal.SIGUSR1),
     )
+    files = dict(re.findall(r"^// file: (\S+)\n(.*?)(?=^// file|\Z)", template, re.M | re.S))
     for name, (kind, rows) in _poly_mesh(nodes).items():
         row = {"points": "(%.12g %.12g %g)\n", "faces": "4(%d %d %d %d)\n"}.get(name, "%d\n")
-        files[f"constant/polyMesh/{name}"] = (
-            f"{kind}\n{len(rows)}(\n{row * len(rows) % tuple(rows.ravel().tolist())})\n"
-        )
+        body = row * len(rows) % tuple(rows.ravel().tolist())
+        files[f"constant/polyMesh/{name}"] = f"{kind}\n{len(rows)}(\n{body})\n"
     for name, text in files.items():
         kind, _, body = text.partition("\n")
         (case / name).parent.mkdir(parents=True, exist_ok=True)
-        (case / name).write_text(
-            f"FoamFile {{version 2.0; format ascii; class {kind}; object {Path(name).name};}}\n{body}"
-        )
+        header = f"FoamFile {{version 2.0; format ascii; class {kind}; object {Path(name).name};}}"
+        (case / name).write_text(f"{header}\n{body}")
 
 
 def _poly_mesh(nodes: Nodes) -> dict[str, tuple[str, np.ndarray]]:
-    """One cell thick. Faces point from their owner to its neighbour, or outwards."""
+    """The mesh is one cell thick. Each face points from its owner cell to its neighbour, or out of the domain."""
     count = nodes[..., 0].size
     node = np.arange(count).reshape(nodes.shape[:2])
     after, cell = np.roll(node, -1, 1), node[:-1]

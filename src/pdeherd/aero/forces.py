@@ -11,7 +11,7 @@ from pdeherd.runtime.errors import PdeherdError
 Wall = Float[Tensor, "*lead point 2"]
 AlongWall = Float[Tensor, "*lead point"]
 Pair = Float[Tensor, "*lead 2"]
-VISCOSITY = 1.56e-5  # kinematic, in chords squared a second: that of AirfRANS' generator
+VISCOSITY = 1.56e-5  # kinematic, in m²/s with a chord of 1 m, as in AirfRANS
 KARMAN, ROUGHNESS = 0.41, 9.8  # of the log law, as OpenFOAM has them
 
 
@@ -24,7 +24,7 @@ def _turned_outwards(along: Wall) -> Wall:
 
 
 def outward_normals(wall: Wall) -> Wall:
-    """At the points of a closed, anticlockwise outline."""
+    """Return the unit normal at each point of a closed, anticlockwise outline."""
     directions = torch.nn.functional.normalize(_segments(wall), dim=-1)
     return torch.nn.functional.normalize(_turned_outwards(directions + directions.roll(1, -2)), dim=-1)
 
@@ -34,7 +34,7 @@ def pressure_force(wall: Wall, pressure: AlongWall) -> Pair:
 
 
 def friction_velocity(speed: AlongWall, height: AlongWall, viscosity: float = VISCOSITY) -> AlongWall:
-    """By Spalding's law of the wall, which holds from the viscous sublayer to the log layer."""
+    """Solve Spalding's law of the wall, which holds from the viscous sublayer to the log layer."""
     reynolds = (speed * height / viscosity).clamp(min=1e-12)
     plus = reynolds.detach().sqrt().clamp(max=20)
     for _ in range(8):  # Newton's method for the speed in wall units, in logarithms
@@ -61,6 +61,6 @@ def inlet_velocity(speed: float, angle: float) -> Float[Tensor, " 2"]:
 
 
 def coefficients(force: Pair, inlet: Pair) -> Pair:
-    """Drag and lift, from a force over density on a unit chord."""
+    """Return the drag and lift coefficients of a force per unit density on a unit chord."""
     drag, lift = (force * inlet).sum(-1), force[..., 1] * inlet[..., 0] - force[..., 0] * inlet[..., 1]
     return torch.stack([drag, lift], -1) / (inlet.norm(dim=-1, keepdim=True) ** 3 / 2)

@@ -1,4 +1,4 @@
-"""RANS cases of NACA sections over AirfRANS' ranges, solved by OpenFOAM and written in AirfRANS' layout."""
+"""Generates an airfoil dataset: random NACA sections, solved by OpenFOAM and written in the AirfRANS layout."""
 
 import os
 import threading
@@ -23,7 +23,7 @@ from pdeherd.runtime.files import atomic, fingerprint, write_json, write_text, w
 from pdeherd.runtime.world import World
 
 SOLVER_REVISION = 1
-CASES_PER_CORE = 8  # between looks at the progress and at signals
+CASES_PER_CORE = 8  # solved between two checks of the progress and of signals
 
 
 class AirfoilRanges(Resolution):
@@ -37,21 +37,20 @@ class AirfoilRanges(Resolution):
 
 
 @dataclass(frozen=True)
-class Drawn:
+class Case:
     speed: float
     angle: float
     shape: tuple[float, ...]
 
     @classmethod
-    def of(cls, ranges: AirfoilRanges, rng: np.random.Generator) -> "Drawn":
+    def of(cls, ranges: AirfoilRanges, rng: np.random.Generator) -> "Case":
         def draw(name: str, unit: float = 1.0) -> float:
             return round(unit * rng.uniform(*getattr(ranges, name)), 3)
 
         four = draw("camber"), (place := draw("camber_place")) * (place >= 1.5)
         five = draw("lift_number"), draw("lift_place"), float(rng.integers(2))
-        return cls(
-            draw("reynolds", VISCOSITY), draw("angle"), (*(four if rng.integers(2) else five), draw("thickness"))
-        )
+        speed, angle = draw("reynolds", VISCOSITY), draw("angle")
+        return cls(speed, angle, (*(four if rng.integers(2) else five), draw("thickness")))
 
     @property
     def name(self) -> str:
@@ -60,19 +59,17 @@ class Drawn:
 
 def generate_airfoils(data: DataSettings, world: World, folder: Path | None = None) -> Path:
     """Fill the folder, by default one in the cache, keeping the cases that an interrupted call left there."""
-    ranges, counts = (
-        check(AirfoilRanges, data.physics, "data.physics."),
-        (data.trajectories, data.held_out_trajectories),
-    )
+    ranges = check(AirfoilRanges, data.physics, "data.physics.")
+    counts = data.trajectories, data.held_out_trajectories
     key = fingerprint(SOLVER_REVISION, ranges.model_dump(), counts, data.seed)
     target = folder or cache_folder() / "data" / f"airfoils-{key}"
     train, test = (
-        [Drawn.of(ranges, np.random.default_rng([data.seed, split, index])) for index in range(count)]
+        [Case.of(ranges, np.random.default_rng([data.seed, split, index])) for index in range(count)]
         for split, count in enumerate(counts)
     )
     writing = threading.Lock()  # VTK's writers share their settings
 
-    def solve_one(case: Drawn) -> None:
+    def solve_one(case: Case) -> None:
         try:
             solution = solve(naca(*case.shape), case.speed, case.angle, ranges)
         except NotConverged as failure:
@@ -81,37 +78,30 @@ def generate_airfoils(data: DataSettings, world: World, folder: Path | None = No
         with writing, atomic(target / case.name) as scratch:
             write_case(solution, scratch, case.name)
 
-    def missing() -> list[Drawn]:
-        return [
-            case for case in train + test if not any((target / f"{case.name}{end}").exists() for end in ("", ".failed"))
-        ]
+    def missing() -> list[Case]:
+        done = {path.name.removesuffix(".failed") for path in target.glob("*")}
+        return [case for case in train + test if case.name not in done]
 
     def build() -> None:
         require_openfoam()
         extra("pyvista", "mesh")
         description = {"key": key, "equation": data.equation, "physics": ranges.model_dump()}
         world.on_first_rank(lambda: write_versioned(target / "dataset.json", "dataset", description))
-        cores, left = (
-            max(1, len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))),
-            world.on_first_rank(missing),
-        )
-        cores = world.gather(cores)[0]
+        left = world.on_first_rank(missing)
+        cores = world.gather(max(1, len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))[0]
         chunks = [left[first : first + cores * CASES_PER_CORE] for first in range(0, len(left), cores * CASES_PER_CORE)]
         with ThreadPoolExecutor(cores) as pool:
-            world.share(
-                f"Solving {len(left)} airfoils, in batches", chunks, lambda chunk: list(pool.map(solve_one, chunk))
-            )
+            label = f"Solving {len(left)} airfoils, in batches"
+            world.share(label, chunks, lambda chunk: list(pool.map(solve_one, chunk)))
         world.on_first_rank(lambda: _write_manifest(target, train, test))
 
-    return ensure(
-        world,
-        target,
-        lambda: holds_dataset(target, key) and (target / "manifest.json").exists() and not missing(),
-        build,
-    )
+    def is_complete() -> bool:
+        return holds_dataset(target, key) and (target / "manifest.json").exists() and not missing()
+
+    return ensure(world, target, is_complete, build)
 
 
-def _write_manifest(folder: Path, train: list[Drawn], test: list[Drawn]) -> None:
+def _write_manifest(folder: Path, train: list[Case], test: list[Case]) -> None:
     failed = {path.name.removesuffix(".failed"): path.read_text() for path in sorted(folder.glob("*.failed"))}
     for name, cause in failed.items():
         say(f"Left out {name}: {cause}")

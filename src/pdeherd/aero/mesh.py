@@ -1,4 +1,4 @@
-"""An O-grid round an airfoil, from the conformal map that takes it to a near circle."""
+"""Builds an O-grid round an airfoil with the conformal map that takes the section to a near circle."""
 
 import numpy as np
 from jaxtyping import Complex, Float

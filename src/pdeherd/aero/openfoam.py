@@ -1,4 +1,4 @@
-"""One steady RANS solution from OpenFOAM's simpleFoam, with the k-omega SST model and wall functions."""
+"""Solves one steady RANS case with OpenFOAM's simpleFoam, the k-omega SST model and wall functions."""
 
 import os
 import re
@@ -52,7 +52,7 @@ class Solution:
 
 
 def require_openfoam() -> dict[str, str]:
-    """The environment to run it in."""
+    """Return the environment variables that simpleFoam needs, or refuse if it is not installed."""
     if (program := shutil.which("simpleFoam")) is None:
         raise PdeherdError(
             "Solving airfoils needs OpenFOAM's simpleFoam, which was not found. "
@@ -88,7 +88,7 @@ def solve(shape: Any, speed: float, angle: float, resolution: Resolution | None 
 
 
 def _values(text: str, count: int) -> Float[np.ndarray, " number"]:
-    """The first field in a piece of an OpenFOAM file."""
+    """Parse the first field in a piece of an OpenFOAM file."""
     kind, numbers = re.search(r"(\buniform|List<\w+>\s*\d+)([^;]*);", text).groups()  # type: ignore[union-attr]
     values = np.array(numbers.replace("(", " ").replace(")", " ").split(), float)
     return np.tile(values, count) if kind == "uniform" else values
@@ -102,7 +102,7 @@ def _is_settled(history: list[tuple[float, float]]) -> bool:
 
 
 def _run(case: Path, environment: dict[str, str]) -> tuple[list[tuple[float, float]], bool, bool]:
-    """Drag and lift at each iteration, whether they settled (a signal then stops it), and whether it blew up."""
+    """Return drag and lift at each iteration, whether they settled, and whether the solver blew up."""
     history: list[tuple[float, float]] = []
     is_settled, last_lines, drag = False, list[str](), 0.0
     options: dict[str, Any] = {"cwd": case, "env": environment | {"PWD": str(case)}, "text": True}
@@ -110,10 +110,12 @@ def _run(case: Path, environment: dict[str, str]) -> tuple[list[tuple[float, flo
         for line in solver.stdout or ():
             last_lines = [*last_lines[-7:], line.strip()]
             if found := re.match(r"\s*C([dl])\s*[:=]\s*(\S+)", line):
-                drag = float(found[2]) if found[1] == "d" else drag
-                history += [(drag, float(found[2]))] * (found[1] == "l")
+                if found[1] == "d":
+                    drag = float(found[2])
+                    continue
+                history.append((drag, float(found[2])))
                 if not is_settled and (is_settled := _is_settled(history)):
-                    solver.send_signal(signal.SIGUSR1)
+                    solver.send_signal(signal.SIGUSR1)  # which makes it write its fields and stop
     if not history:
         raise PdeherdError(f"simpleFoam did not start: {' '.join(last_lines)}")
     return history, is_settled, solver.returncode != 0

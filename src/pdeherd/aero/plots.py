@@ -1,4 +1,4 @@
-"""Pictures of flows, surface pressures and polars."""
+"""Plots of airfoil flows, surface pressures, polars and predicted forces."""
 
 from typing import TYPE_CHECKING
 
@@ -42,17 +42,13 @@ def flow_figure(flow: "Flow", true_pressure: Float[np.ndarray, "2 point"] | None
 
 def polar_figure(polar: "Polar") -> Figure:
     figure, (axes,) = blank_figure(1, 3, 3.4)
-    curves = {
-        ("angle", "lift"): polar.lift,
-        ("drag", "lift"): polar.lift,
-        ("angle", "lift over drag"): polar.lift / polar.drag,
-    }
+    lines = {"angle": polar.angle, "drag": polar.drag, "lift": polar.lift, "lift over drag": polar.lift / polar.drag}
+    curves = [("angle", "lift"), ("drag", "lift"), ("angle", "lift over drag")]
     is_outside = np.array([bool(flow.outside_training) for flow in polar.flows])
-    for panel, ((along, name), line) in zip(axes, curves.items(), strict=True):
-        panel.plot(getattr(polar, along), line, "o-", ms=4, color=BLUE)
-        panel.plot(
-            getattr(polar, along)[is_outside], line[is_outside], "x", color=ORANGE, label="outside the training range"
-        )
+    for panel, (along, name) in zip(axes, curves, strict=True):
+        x, y = lines[along], lines[name]
+        panel.plot(x, y, "o-", ms=4, color=BLUE)
+        panel.plot(x[is_outside], y[is_outside], "x", color=ORANGE, label="outside the training range")
         panel.set(xlabel=along, ylabel=name)
         panel.grid(alpha=0.3)
     if is_outside.any():

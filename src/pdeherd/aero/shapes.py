@@ -1,4 +1,4 @@
-"""Airfoil sections: from a NACA code, a .dat file or any outline, brought to unit chord."""
+"""Makes airfoil sections of unit chord from a NACA code, a .dat file or an outline."""
 
 import re
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ WIDEST_TRAILING_EDGE = 0.05  # chords
 
 
 def stations(count: int) -> Float[np.ndarray, " station"]:
-    """From 0 to 1, closer together at both edges."""
+    """Return chordwise positions from 0 to 1 with cosine spacing."""
     return (1 - np.cos(np.linspace(0, np.pi, count + 1))) / 2
 
 
@@ -35,7 +35,7 @@ class Airfoil:
 
     @property
     def sides(self) -> tuple[Outline, Outline]:
-        """Upper and lower, both from the leading edge."""
+        """The upper and the lower side, both from the leading edge."""
         half = len(self.outline) // 2
         return self.outline[half::-1], np.concatenate([self.outline[half:], self.outline[:1]])
 
@@ -45,34 +45,34 @@ class Airfoil:
         return float(np.max(upper - lower))
 
     def heights(self) -> Float[np.ndarray, "2 station"]:
-        """Of the two sides, at equal x."""
+        """Return y of the two sides at the same x."""
         return np.array([np.interp(stations(STATIONS), *side[side[:, 0].argmin() :].T) for side in self.sides])
 
     def resampled(self, count: int) -> Outline:
-        """The outline with `count` segments to a side."""
+        """Return the outline with `count` segments to a side."""
         closed, half = np.concatenate([self.outline, self.outline[:1]]), len(self.outline) // 2
         return CubicSpline(np.arange(len(closed)), closed)(np.arange(2 * count) * half / count)
 
     def to_dat(self) -> str:
-        """In Selig's order."""
+        """Return the text of a .dat file in Selig's order."""
         rows = [f"{x:.8f} {y:.8f}" for x, y in (*self.outline, self.outline[0])]
         return "\n".join([" ".join(self.name.split()), *rows, ""])
 
 
 def naca(*numbers: float) -> Airfoil:
-    """Camber, its place and thickness; or the lift number, place, reflex flag and thickness. They may be fractions."""
+    """Make a section from the digits of a NACA code, which may be fractions.
+
+    They are camber, its position and thickness, or else design lift, camber position, reflex flag and thickness.
+    """
     x = stations(4 * STATIONS)
     *camber, thickness = numbers
     polynomial = 0.2969 * np.sqrt(x) - 0.126 * x - 0.3516 * x**2 + 0.2843 * x**3 - 0.1036 * x**4  # with a closed edge
     line = _four_digit_camber(x, *camber) if len(camber) == 2 else _five_digit_camber(x, *camber)
     angle = np.arctan(np.gradient(line, x))
-    middle, offset = (
-        np.stack([x, line], 1),
-        thickness / 20 * polynomial[:, None] * np.stack([-np.sin(angle), np.cos(angle)], 1),
-    )
-    name = "NACA " + ("" if all(number % 1 == 0 for number in numbers) else " ").join(
-        [*(f"{n:g}" for n in camber), f"{thickness:02g}"]
-    )
+    middle = np.stack([x, line], 1)
+    offset = thickness / 20 * polynomial[:, None] * np.stack([-np.sin(angle), np.cos(angle)], 1)
+    separator = "" if all(number % 1 == 0 for number in numbers) else " "
+    name = "NACA " + separator.join([*(f"{n:g}" for n in camber), f"{thickness:02g}"])
     return from_outline(np.concatenate([(middle + offset)[::-1], (middle - offset)[1:]]), name)
 
 
@@ -104,7 +104,7 @@ def _five_digit_camber(x: np.ndarray, lift: float, place: float, reflex: float) 
 
 
 def read_dat(path: Path) -> Airfoil:
-    """Selig's or Lednicer's order."""
+    """Read a .dat file in Selig's or Lednicer's order."""
     if path.stat().st_size > LARGEST_FILE:
         raise PdeherdError(f"{path} is larger than {LARGEST_FILE:,} bytes, too large for an airfoil's outline.")
     text = path.read_text("utf-8-sig", "replace")
@@ -128,9 +128,8 @@ def read_dat(path: Path) -> Airfoil:
 
 def _pair(line: str) -> list[float] | None:
     words = re.split(r"[\s;]+", line.replace('"', "").strip())
-    has_decimal_commas = len(words) == 2 and all(
-        re.fullmatch(r"[-+]?\d*(,\d+)?([eE][-+]?\d+)?", word) for word in words
-    )
+    with_comma = re.compile(r"[-+]?\d*(,\d+)?([eE][-+]?\d+)?")
+    has_decimal_commas = len(words) == 2 and all(map(with_comma.fullmatch, words))
     words = [word.replace(",", ".") for word in words] if has_decimal_commas else re.split(r",+", ",".join(words))
     try:
         numbers = [float(word) for word in words]
@@ -140,7 +139,7 @@ def _pair(line: str) -> list[float] | None:
 
 
 def from_outline(points: Any, name: str = "airfoil", source: str = "The outline") -> Airfoil:
-    """Points once round a section whose nose is on the left: either way, from any start, of any chord."""
+    """The points go once round a section whose nose is on the left, in either direction and from any start."""
     outline = _checked(np.array(points, float), source)
     closed = np.concatenate([outline, outline[:1]])
     arc = np.concatenate([[0], np.hypot(*np.diff(closed, axis=0).T).cumsum()])
@@ -163,7 +162,7 @@ def from_outline(points: Any, name: str = "airfoil", source: str = "The outline"
 
 
 def _checked(points: Outline, source: str) -> Outline:
-    """Anticlockwise from a closed trailing edge."""
+    """Refuse what is no airfoil, and return the points anticlockwise from a closed trailing edge."""
     if points.ndim != 2 or points.shape[1] != 2 or not np.isfinite(points).all():
         raise PdeherdError(f"{source} must be finite numbers of shape [point, 2].")
     size = np.ptp(points[:, 0]) if len(points) else 0
@@ -196,17 +195,13 @@ def _closed(points: Outline, source: str) -> Outline:
         raise PdeherdError(f"The right end of {source} is {gap:.0%} of the chord thick. The nose must be on the left.")
     nose = sides[:, 0].argmin()
     is_upper = np.arange(len(sides))[:, None] < nose
-    return (
-        sides
-        + np.where(is_upper, -1, 1)
-        * (sides[0] - sides[-1])
-        / 2
-        * (sides[:, :1] / np.where(is_upper, sides[0, 0], sides[-1, 0])) ** 4
-    )[:-1]
+    to_middle = np.where(is_upper, -1, 1) * (sides[0] - sides[-1]) / 2
+    along_chord = sides[:, :1] / np.where(is_upper, sides[0, 0], sides[-1, 0])
+    return (sides + to_middle * along_chord**4)[:-1]
 
 
 def _crossing(points: Outline) -> float | None:
-    """Only segments that overlap in x are compared, so the work grows with the number of points."""
+    """Return x where the outline crosses itself, if it does. Only segments that overlap in x are compared."""
     starts, ends = points[:, 0] + 1j * points[:, 1], np.roll(points[:, 0] + 1j * points[:, 1], -1)
     order = np.minimum(starts.real, ends.real).argsort()
     starts, ends = starts[order], ends[order]
@@ -223,7 +218,7 @@ def _crossing(points: Outline) -> float | None:
 
 
 def airfoil(shape: Any) -> Airfoil:
-    """From "NACA 2412" or "23012", the path of a .dat file, or points [point, 2]."""
+    """Make a section from "NACA 2412" or "23012", the path of a .dat file, or points [point, 2]."""
     if isinstance(shape, Airfoil):
         return shape
     if not isinstance(shape, str | Path | int):

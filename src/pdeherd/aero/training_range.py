@@ -1,4 +1,4 @@
-"""The shapes and flows that a surrogate was trained on."""
+"""Records the shapes and flows that a surrogate was trained on, and reports a case that lies outside them."""
 
 import json
 from functools import cached_property
@@ -14,16 +14,16 @@ from pdeherd.aero.shapes import naca
 from pdeherd.data.clouds import farthest_first
 
 WALL_POINTS, KEPT_SHAPES = 128, 128
-FORMS, REAR_POINTS = 8, 28
+SHAPE_MODES, REAR_POINTS = 8, 28
 MEASURES = ("speed", "angle", "thickness", "camber")
 MARGIN = 0.03  # of each range: a finite sample never quite reaches its ends
 KEPT_CASES, NEIGHBOURS, FAILED_NEIGHBOURS = 2048, 8, 2
-# In the distance between two cases, with each measure over its range. Stall depends little on the speed.
+# In the distance between two cases, each measure is divided by its range. Stall depends little on the speed.
 MEASURE_WEIGHTS = (0.25, 1.0, 1.0, 0.5)
 
 
 def mirrored(wall: Wall) -> Wall:
-    """For each point of a standard outline, the one across the section from it."""
+    """Return, for each point of a standard outline, the point on the opposite side of the section."""
     return wall.flip(-2).roll(1, -2)
 
 
@@ -38,7 +38,7 @@ def _measures(wall: Wall, inlet: Pair) -> Float[Tensor, "*lead 4"]:
 
 
 def failed_cases(folder: Path) -> Float[Tensor, "case 4"]:
-    """The measures of the cases that a generated dataset's manifest lists as not converged."""
+    """Return the measures of the cases that a generated dataset's manifest lists as not converged."""
     manifest, found = folder / "manifest.json", [torch.zeros(0, len(MEASURES))]
     for name in json.loads(manifest.read_bytes()).get("not_converged", ()) if manifest.is_file() else ():
         speed, angle, *shape = map(float, name.split("_")[2:])
@@ -50,9 +50,9 @@ def failed_cases(folder: Path) -> Float[Tensor, "case 4"]:
 class TrainingRange(nn.Module):
     bounds: Float[Tensor, "2 measure"]
     shapes: Float[Tensor, "shape point 2"]  # spread over the training set
-    reach: Float[Tensor, ""]  # how far those lie from their nearest neighbours, at most
+    reach: Float[Tensor, ""]  # the largest distance from one of those to its nearest neighbour
     cases: Float[Tensor, "case measure"]
-    outcomes: Float[Tensor, " case"]  # 1 if it was trained on, -1 if it did not converge, and 0 in a spare row
+    outcomes: Float[Tensor, " case"]  # 1 if it was trained on, -1 if it did not converge, and 0 in an unused row
 
     def __init__(self) -> None:
         super().__init__()
@@ -74,24 +74,23 @@ class TrainingRange(nn.Module):
         kept = torch.linspace(0, len(cases) - 1, min(len(cases), KEPT_CASES)).round().long()
         self.cases[: len(kept)], self.outcomes[: len(kept)] = cases[kept], torch.where(kept < len(walls), 1, -1)
         self.bounds.copy_(torch.stack([*_measures(walls, inlets).aminmax(dim=0)]))
-        self.shapes.copy_(farthest_first(walls, KEPT_SHAPES, _apart))
-        apart = _apart(self.shapes[:, None], self.shapes)
-        self.reach.copy_(torch.where(apart > 0, apart, torch.inf).amin(1).nan_to_num(posinf=0).max())
+        self.shapes.copy_(farthest_first(walls, KEPT_SHAPES, _distance))
+        gaps = _distance(self.shapes[:, None], self.shapes)
+        self.reach.copy_(torch.where(gaps > 0, gaps, torch.inf).amin(1).nan_to_num(posinf=0).max())
 
     def outside(self, wall: Wall, inlet: Pair) -> list[str]:
-        """A sentence for each way in which a case is unlike those of the training."""
+        """Return a sentence for each way in which a case is unlike the training cases."""
+        case = _measures(wall, inlet)
         found = [
             f"The {name}, {value:.3g}, is outside the training range of {low:.3g} to {high:.3g}."
-            for name, value, low, high in zip(
-                MEASURES, _measures(wall, inlet).tolist(), *self.bounds.tolist(), strict=True
-            )
+            for name, value, low, high in zip(MEASURES, case.tolist(), *self.bounds.tolist(), strict=True)
             if not low - MARGIN * (high - low) - 1e-6 <= value <= high + MARGIN * (high - low) + 1e-6
         ]
-        if (gap := _apart(self.shapes, wall).min()) > self.reach + 1e-6:
+        if (gap := _distance(self.shapes, wall).min()) > self.reach + 1e-6:
             found.append(f"The shape is {gap:.1%} of the chord from the nearest that was trained on.")
-        if (gap := self._rear_misfit(wall)) > self._usual_rear_misfit:
+        if (gap := self._rear_residual(wall)) > self._usual_rear_residual:
             found.append(f"The rear of the shape, which sets its lift, is {gap:.1%} of the chord off any trained form.")
-        return found + self._unlike_its_neighbours(_measures(wall, inlet), is_inside=not found)
+        return found + self._unlike_its_neighbours(case, is_inside=not found)
 
     def _unlike_its_neighbours(self, case: Float[Tensor, " measure"], is_inside: bool) -> list[str]:
         """Each measure may be within its range, and their combination still one that was never solved."""
@@ -111,18 +110,18 @@ class TrainingRange(nn.Module):
         return ["No training case is near this combination of speed, angle, thickness and camber."] if is_alone else []
 
     @cached_property
-    def _forms(self) -> Float[Tensor, "form point"]:
-        return torch.linalg.svd(self.shapes[..., 1] - self.shapes[..., 1].mean(0), full_matrices=False).Vh[:FORMS]
+    def _modes(self) -> Float[Tensor, "mode point"]:
+        return torch.linalg.svd(self.shapes[..., 1] - self.shapes[..., 1].mean(0), full_matrices=False).Vh[:SHAPE_MODES]
 
     @cached_property
-    def _usual_rear_misfit(self) -> float:
-        return max(1e-3, 1.5 * self._rear_misfit(self.shapes).max().item())
+    def _usual_rear_residual(self) -> float:
+        return max(1e-3, 1.5 * self._rear_residual(self.shapes).max().item())
 
-    def _rear_misfit(self, wall: Wall) -> Float[Tensor, "*lead"]:
-        """What the principal forms of the training shapes leave unexplained of the upper side's rear."""
+    def _rear_residual(self, wall: Wall) -> Float[Tensor, "*lead"]:
+        """The largest residual on the rear of the upper side, after projection on the principal components."""
         heights = wall[..., 1] - self.shapes[..., 1].mean(0)
-        return (heights - heights @ self._forms.T @ self._forms)[..., :REAR_POINTS].abs().amax(-1)
+        return (heights - heights @ self._modes.T @ self._modes)[..., :REAR_POINTS].abs().amax(-1)
 
 
-def _apart(first: Wall, second: Wall) -> Float[Tensor, "*lead"]:
+def _distance(first: Wall, second: Wall) -> Float[Tensor, "*lead"]:
     return (first - second)[..., 1].abs().amax(-1)

@@ -1,4 +1,4 @@
-"""A wide family for pretraining: any mix of transport, diffusion, dispersion, decay and steepening, from any start.
+"""A family of 1D equations for pretraining: any mix of advection, diffusion, dispersion, decay and steepening.
 
 The domain is periodic and of length one, and a frame takes unit time, so the ranges also cover other time steps.
 """
@@ -14,12 +14,12 @@ from pdeherd.physics.sines import Lines
 from pdeherd.physics.spectral import wavenumbers
 from pdeherd.physics.weno import burgers_step
 
-# The share of the environments that have each term. Linear ones, and those that steepen.
-SHARES = {"speed": (0.6, 0.25), "diffusivity": (0.6, 0.7), "dispersivity": (0.1, 0.35), "decay": (0.1, 0.1)}
+# The probability that an environment has each term: in the linear family, and in the nonlinear one.
+PROBABILITIES = {"speed": (0.6, 0.25), "diffusivity": (0.6, 0.7), "dispersivity": (0.1, 0.35), "decay": (0.1, 0.1)}
 
 
 def any_start(rng: np.random.Generator, points: int) -> Float[np.ndarray, " points"]:
-    """Sines, noise, bumps or steps, of about unit size."""
+    """Draw an initial condition of about unit size: sines, noise, bumps or steps."""
     modes, kind = np.arange(points // 2 + 1), rng.choice(4, p=[0.4, 0.2, 0.2, 0.2])
     noise = rng.standard_normal(len(modes)) + 1j * rng.standard_normal(len(modes))
     if kind == 0:
@@ -30,9 +30,8 @@ def any_start(rng: np.random.Generator, points: int) -> Float[np.ndarray, " poin
         centres, widths = rng.random((2, rng.integers(1, 4), 1))
         heights = rng.uniform(0.3, 1, (len(centres), 1)) * rng.choice([-1, 1], (len(centres), 1), p=[0.25, 0.75])
         blur = 0.015 * 8**widths if kind == 2 else rng.uniform(0.003, 0.02)
-        shape = np.exp(-2 * (np.pi * blur * modes) ** 2) * (
-            blur if kind == 2 else np.sinc((0.1 + 0.4 * widths) * modes)
-        )
+        profile = blur if kind == 2 else np.sinc((0.1 + 0.4 * widths) * modes)
+        shape = np.exp(-2 * (np.pi * blur * modes) ** 2) * profile
         spectrum = (heights * shape * np.exp(-2j * np.pi * modes * centres)).sum(0)
     u = np.fft.irfft(spectrum, points)
     return u / np.abs(u).max() * rng.uniform(0.4, 1) + rng.normal(0, 0.2) * (rng.random() < 0.2)
@@ -41,7 +40,7 @@ def any_start(rng: np.random.Generator, points: int) -> Float[np.ndarray, " poin
 class Assorted(Equation):
     """u_t + speed u_x + steepening u u_x + dispersivity u_xxx = diffusivity u_xx - decay u.
 
-    Sizes are log-uniform. With no `substeps` nothing steepens, and the solution is exact.
+    Coefficients are log-uniform. With no `substeps` nothing steepens, and the solution is exact.
     """
 
     speed: Range
@@ -55,11 +54,12 @@ class Assorted(Equation):
         def size(name: str) -> float:
             return log_uniform(rng, getattr(self, name))
 
-        terms = {name: size(name) * (rng.random() < shares[self.substeps > 0]) for name, shares in SHARES.items()}
+        is_nonlinear = self.substeps > 0
+        terms = {name: size(name) * (rng.random() < chances[is_nonlinear]) for name, chances in PROBABILITIES.items()}
         if not any(terms.values()):
             terms["diffusivity"] = size("diffusivity")
         terms["speed"] *= rng.choice([-1, 1])
-        return {**terms, "steepening": size("steepening") * (self.substeps > 0)}
+        return {**terms, "steepening": size("steepening") * is_nonlinear}
 
     def draw_start(self, rng: np.random.Generator) -> Float[np.ndarray, " points"]:
         return any_start(rng, self.points)

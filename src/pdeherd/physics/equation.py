@@ -1,4 +1,4 @@
-"""What the generator needs from an equation."""
+"""The base classes of equations, which draw parameters and initial conditions and solve for trajectories."""
 
 import math
 from abc import abstractmethod
@@ -42,9 +42,9 @@ class Family(Section):
 
 
 class MeshEquation(Family):
-    """Solved one case at a time, each on points of its own."""
+    """An equation that is solved one case at a time, each on points of its own."""
 
-    inputs: ClassVar[int] = 0  # the leading fields that a steady problem is given
+    inputs: ClassVar[int] = 0  # how many leading fields are the inputs of a steady problem
     is_series: ClassVar[bool] = False
 
     @abstractmethod
@@ -52,7 +52,7 @@ class MeshEquation(Family):
 
 
 class Equation(Family):
-    """Solved in batches, on a grid."""
+    """An equation that is solved in batches on a grid."""
 
     periodic: ClassVar[bool] = True
 
@@ -62,12 +62,12 @@ class Equation(Family):
 
     @abstractmethod
     def draw_start(self, rng: np.random.Generator) -> Float[np.ndarray, "..."]:
-        """The first state, in the form that `solve` takes."""
+        """Draw an initial condition, in the form that `solve` takes."""
 
     @abstractmethod
     def solve(self, start: Float[Tensor, "trajectory ..."], parameters: Parameters) -> Trajectories:
         """Integrate a batch, in the precision of `start`. No row may depend on another."""
 
     def start_from(self, frame: Frames) -> Float[Tensor, "trajectory ..."] | None:
-        """What `solve` needs to go on from a stored first frame, or None if the frame does not tell."""
+        """Return the initial condition that gives a stored first frame, or None if the frame does not determine it."""
         return frame[:, 0]

@@ -1,4 +1,4 @@
-"""Datasets from the built-in equations, written piece by piece."""
+"""Generates datasets from registered equations, in pieces, so that an interrupted run can resume."""
 
 import inspect
 import io
@@ -66,7 +66,7 @@ class GeneratedSplit:
         return self.equation.draw_environment(self._rng(index, 0), index)
 
     def parameters(self, rows: Sequence[int], device: torch.device) -> Parameters:
-        """The physics of each of these trajectories."""
+        """Return the equation's parameters for each of these trajectories."""
         drawn = [self.environment(row // self.per_environment) for row in rows]
         return {name: _batch([environment[name] for environment in drawn], device) for name in drawn[0]}
 
@@ -130,16 +130,15 @@ class GeneratedSplit:
 
         def build() -> None:
             description = {"key": self.key, "equation": self.equation_name, "physics": self.equation.model_dump()}
-            world.on_first_rank(
-                lambda: write_versioned(folder / "dataset.json", "dataset", description | {"pieces": list(pieces)})
-            )
+            description["pieces"] = list(pieces)
+            world.on_first_rank(lambda: write_versioned(folder / "dataset.json", "dataset", description))
             world.share(f"Solving {self.equation_name} ({self.name})", world.on_first_rank(missing), write_piece)
 
         return ensure(world, folder, lambda: holds_dataset(folder, self.key) and not missing(), build)
 
 
 def holds_dataset(folder: Path, key: str) -> bool:
-    """Whether this dataset has been begun in the folder. Anything else there is refused."""
+    """Whether the folder holds this dataset, whole or in part. A folder with other content is refused."""
     if not (folder / "dataset.json").exists():
         if any(folder.glob("[!.]*")):
             raise PdeherdError(f"{folder} holds other files. Choose an empty output= folder.")
@@ -150,7 +149,7 @@ def holds_dataset(folder: Path, key: str) -> bool:
 
 
 def _code_of(equation: type) -> list[str]:
-    """A plugin's solver has no revision, and its author edits it between runs."""
+    """A plugin has no revision number, so its source code keys the cache."""
     sources = []
     for _, method in inspect.getmembers(equation, inspect.isfunction):
         if method.__module__.partition(".")[0] not in ("pdeherd", "pydantic"):

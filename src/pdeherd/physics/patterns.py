@@ -26,7 +26,7 @@ class KuramotoSivashinsky(SineStarts):
         return {"viscosity": rng.uniform(*self.viscosity)}
 
     def start_from(self, frame: Frames) -> None:
-        """A solve would spin up again."""
+        """A stored frame is no initial condition, since `solve` would repeat the spin-up."""
 
     def solve(self, start: Lines, parameters: Parameters) -> Trajectories:
         points, k = start.shape[-1], wavenumbers(start, self.length)

@@ -22,7 +22,7 @@ Harmonics = Complex[Tensor, "*lead order degree"]
 
 
 class Sphere:
-    """Transforms on a Gauss grid, with as many degrees as products can have without aliasing."""
+    """Spherical harmonic transforms on a Gauss grid, truncated so that quadratic terms do not alias."""
 
     def __init__(self, latitudes: int) -> None:
         from scipy.special import sph_legendre_p_all
@@ -37,34 +37,31 @@ class Sphere:
         self.laplacian = -torch.arange(self.count) * torch.arange(1.0, self.count + 1)
 
     @staticmethod
-    def _product(spectrum: Tensor, table: Float[Tensor, "order inner outer"]) -> Tensor:
-        return torch.view_as_complex(
-            torch.einsum("...mip,mio->...mop", torch.view_as_real(spectrum), table).contiguous()
-        )
+    def _legendre(spectrum: Tensor, table: Float[Tensor, "order inner outer"]) -> Tensor:
+        pairs = torch.einsum("...mip,mio->...mop", torch.view_as_real(spectrum), table)
+        return torch.view_as_complex(pairs.contiguous())
 
-    def _waves(self, field: Grid) -> Complex[Tensor, "*lead order latitude"]:
+    def _zonal_fft(self, field: Grid) -> Complex[Tensor, "*lead order latitude"]:
         return torch.fft.rfft(field, dim=-2, norm="forward")[..., : self.count, :] * self.weights
 
-    def _from_waves(self, waves: Complex[Tensor, "*lead order latitude"]) -> Grid:
+    def _zonal_ifft(self, waves: Complex[Tensor, "*lead order latitude"]) -> Grid:
         return torch.fft.irfft(waves, self.longitudes, dim=-2, norm="forward")
 
     def harmonics(self, field: Grid) -> Harmonics:
-        return self._product(self._waves(field), self.values.mT)
+        return self._legendre(self._zonal_fft(field), self.values.mT)
 
     def grid(self, harmonics: Harmonics) -> Grid:
-        return self._from_waves(self._product(harmonics, self.values))
+        return self._zonal_ifft(self._legendre(harmonics, self.values))
 
     def velocity(self, vorticity_and_divergence: Harmonics) -> Grid:
         potentials = vorticity_and_divergence / self.laplacian.clamp(max=-1)
-        east, north = (
-            self.eastwards * self._product(potentials, self.values),
-            self._product(potentials, self.northwards),
-        )
-        return self._from_waves(torch.stack([east[1] - north[0], east[0] + north[1]]))
+        east = self.eastwards * self._legendre(potentials, self.values)
+        north = self._legendre(potentials, self.northwards)
+        return self._zonal_ifft(torch.stack([east[1] - north[0], east[0] + north[1]]))
 
     def curl_and_divergence(self, vectors: Grid) -> Harmonics:
-        waves = self._waves(vectors)
-        east, north = self._product(self.eastwards * waves, self.values.mT), self._product(waves, self.northwards.mT)
+        waves = self._zonal_fft(vectors)
+        east, north = self._legendre(self.eastwards * waves, self.values.mT), self._legendre(waves, self.northwards.mT)
         return torch.stack([east[1] + north[0], east[0] - north[1]])
 
 
@@ -102,23 +99,14 @@ class ShallowWater(MeshEquation):
         south, north = math.pi / 7, math.pi / 2 - math.pi / 7
         inside = ((latitude.abs() - south) * (latitude.abs() - north)).clamp(max=-1e-6)
         jet = rng.uniform(*self.jet_speed) * METRE / SECOND * (1 / inside + 4 / (north - south) ** 2).exp()
-        state = torch.cat(
-            [
-                on.curl_and_divergence(torch.stack([jet, 0 * jet])[:, None].expand(-1, on.longitudes, -1)),
-                on.harmonics(0 * longitude * latitude)[None],
-            ]
-        )
+        flow = on.curl_and_divergence(torch.stack([jet, 0 * jet])[:, None].expand(-1, on.longitudes, -1))
+        state = torch.cat([flow, on.harmonics(0 * longitude * latitude)[None]])  # vorticity, divergence and height
         bump = (-((3 * (longitude - math.pi)) ** 2) - (15 * (latitude.abs() - math.pi / 4)) ** 2).exp() * latitude.cos()
         balanced = tendency(state)[1] / (GRAVITY * on.laplacian.clamp(max=-1))
         state[2] = balanced + on.harmonics(self.bump_height * METRE * bump)
-        skipped, damping = (
-            int(rng.integers(self.spin_up_frames[0], self.spin_up_frames[1] + 1)),
-            -self.hyperviscosity * on.laplacian**2,
-        )
-        states = list(lawson_rk4(state, damping, tendency, self.frame_time, self.substeps, skipped + self.frames))[
-            skipped:
-        ]
-        values = (
-            on.grid(torch.stack(states)[:, [2, 0]]).flatten(2) * torch.tensor([*SHALLOW_WATER_GAINS.values()])[:, None]
-        )
+        skipped = int(rng.integers(self.spin_up_frames[0], self.spin_up_frames[1] + 1))
+        damping = -self.hyperviscosity * on.laplacian**2
+        states = list(lawson_rk4(state, damping, tendency, self.frame_time, self.substeps, skipped + self.frames))
+        gains = torch.tensor([*SHALLOW_WATER_GAINS.values()])[:, None]
+        values = on.grid(torch.stack(states[skipped:])[:, [2, 0]]).flatten(2) * gains
         return Trajectory(values.numpy(), points=sphere_points(longitude[:, 0].numpy(), np.pi / 2 - latitude.numpy()))

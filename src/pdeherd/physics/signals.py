@@ -1,4 +1,4 @@
-"""Irregularly sampled time series, for TimeFlow."""
+"""Synthetic time series with irregular sampling, for TimeFlow."""
 
 from typing import ClassVar
 

@@ -55,7 +55,7 @@ class Advection(SineStarts):
 
 
 class Combined(SineStarts):
-    """All three terms and no forcing: pseudo-spectral, with two thirds of the modes in the product."""
+    """All three terms and no forcing, solved pseudo-spectrally with two-thirds dealiasing."""
 
     alpha: Range
     beta: Range
@@ -88,7 +88,7 @@ class Heat(SineStarts):
         }
 
     def forcing_waves(self, like: Lines, parameters: Parameters) -> Complex[Tensor, "trajectory term points"]:
-        """The forcing is the imaginary part of the sum of these, each turned by exp(i omega t)."""
+        """The forcing is the imaginary part of the sum of these, each multiplied by exp(i omega t)."""
         angle = 2 * math.pi / like.shape[-1] * torch.arange(like.shape[-1], dtype=like.dtype, device=like.device)
         amplitude, mode, phase = (parameters[name][..., None] for name in ("amplitude", "mode", "phase"))
         return amplitude * torch.exp(1j * (mode * angle + phase))

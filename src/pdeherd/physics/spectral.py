@@ -1,4 +1,4 @@
-"""Time stepping in Fourier space."""
+"""Exponential Runge-Kutta integrators in Fourier space, and helpers for pseudo-spectral solvers."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ def wavenumbers(like: Float[Tensor, "... points"], length: float) -> Float[Tenso
 
 
 def gaussian_field(rng: np.random.Generator, points: int, tau: float, exponent: float) -> Float[np.ndarray, "x y"]:
-    """On the unit torus, with covariance (-Laplace + tau^2)^-exponent / 2 and no mean."""
+    """Draw a field on the unit torus with covariance (-Laplace + tau^2)^-exponent / 2 and zero mean."""
     modes = np.fft.fftfreq(points, 1 / points)
     size = (4 * math.pi**2 * (modes[:, None] ** 2 + modes**2) + tau**2) ** (-exponent / 2)
     size[0, 0] = 0
@@ -26,7 +26,7 @@ def gaussian_field(rng: np.random.Generator, points: int, tau: float, exponent: 
 
 
 def steepening(k: Float[Tensor, " modes"], alpha: Tensor | float) -> Callable[[Spectrum], Spectrum]:
-    """-(alpha u^2)_x on a line, in two thirds of the modes."""
+    """Return the nonlinear term -(alpha u^2)_x in 1D, dealiased by the two-thirds rule."""
     flux = -1j * k * alpha * (k <= k[-1] * 2 / 3) / (2 * len(k) - 2) ** 2
     return lambda spectrum: rfft(irfft(spectrum, norm="forward").square_()).mul_(flux)
 
@@ -39,7 +39,7 @@ def lawson_rk4(
     substeps: int,
     frames: int,
 ) -> Iterator[Spectrum]:
-    """Frames of v' = linear v + nonlinear(v): exact in the linear part, of fourth order in the rest."""
+    """Yield frames of v' = linear v + nonlinear(v), by RK4 with an integrating factor for the linear part."""
     step = frame_time / substeps
     half = torch.exp(linear * step / 2).to(spectrum.dtype)
     yield spectrum
@@ -56,7 +56,7 @@ def lawson_rk4(
 
 
 def _phis(z: Tensor) -> list[Tensor]:
-    """exp(z) and the first three of its divided differences. Near zero their series avoids the cancellation."""
+    """Return exp(z) and the functions phi_1 to phi_3. Near zero their Taylor series avoids cancellation."""
     terms, is_small = 16 if z.real.dtype == torch.float64 else 9, (z * z.conj()).real < 1
     series = [torch.full_like(z, 1 / math.factorial(terms + 1))]
     for power in range(terms, 0, -1):
@@ -75,7 +75,7 @@ def krogstad_rk4(
     substeps: int,
     frames: int,
 ) -> Iterator[Spectrum]:
-    """The same by exponential time differencing, which needs far fewer steps where the linear part turns modes fast."""
+    """Like `lawson_rk4`, but by exponential time differencing, which needs far fewer steps under strong dispersion."""
     step = frame_time / substeps
     (half, a, b, _), (whole, c, d, e) = _phis(linear * step / 2), _phis(linear * step)
     weights = a / 2, b, c, 2 * d, 2 * d - 4 * e, 4 * e - d
@@ -85,7 +85,7 @@ def krogstad_rk4(
     yield spectrum
     for _ in range(frames - 1):
         for _ in range(substeps):
-            # Later slopes are taken relative to the first, which saves a product in each stage.
+            # Later slopes are taken relative to the first, which saves a multiplication in each stage.
             first = nonlinear(spectrum)
             middle, spectrum = (half * spectrum).addcmul_(to_second, first), (whole * spectrum).addcmul_(euler, first)
             second = nonlinear(middle).sub_(first)

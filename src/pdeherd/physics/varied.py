@@ -1,4 +1,4 @@
-"""A wider family for pretraining: reactions, forcing, an uneven medium, walls, noise and very short time steps.
+"""A wide family of 1D equations for pretraining, with reactions, forcing, variable speed, boundaries and noise.
 
 As in `assorted`, the domain has length one and a frame takes unit time.
 """
@@ -16,8 +16,8 @@ from pdeherd.physics.assorted import any_start
 from pdeherd.physics.equation import Environment, Equation, Frames, Parameters, Range, Trajectories, log_uniform
 from pdeherd.physics.spectral import Spectrum, lawson_rk4, wavenumbers
 
-# The share of the environments that have each term: on a ring, and between walls.
-SHARES = {
+# The probability that an environment has each term: if periodic, and with Dirichlet or Neumann boundaries.
+PROBABILITIES = {
     "speed": (0.35, 0.0),
     "steepening": (0.55, 0.3),
     "diffusivity": (0.55, 1.0),
@@ -26,8 +26,8 @@ SHARES = {
     "forcing": (0.2, 0.2),
     "noise": (0.12, 0.12),
 }
-UNEVEN_SHARE, CUBIC_SHARE = 0.35, 0.15
-# Over the steepening: one of the two keeps a front some points wide.
+VARIABLE_SPEED_PROBABILITY, CUBIC_FLUX_PROBABILITY = 0.35, 0.15
+# Relative to the steepening. One of the two must keep a front several grid points wide.
 LEAST_DIFFUSIVITY, LEAST_DISPERSIVITY = 1.5e-3, 4e-5
 WAVES = 4  # in the medium and in the forcing
 
@@ -35,7 +35,7 @@ WAVES = 4  # in the medium and in the forcing
 class Varied(Equation):
     """u_t + (c(x) u + a u^2 / 2 + b u^3 / 3)_x + dispersivity u_xxx = diffusivity u_xx + r(u) + f(x), r a cubic.
 
-    With `walls`, u or its slope is zero at both ends: the solution is one half of an odd or an even periodic one.
+    With `walls`, both ends are Dirichlet or Neumann, and the solution is half of an odd or an even periodic one.
     """
 
     speed: Range
@@ -54,23 +54,23 @@ class Varied(Equation):
         return not self.walls
 
     def draw_environment(self, rng: np.random.Generator, index: int) -> Environment:
-        size = {name: log_uniform(rng, getattr(self, name)) for name in SHARES}
-        has = {name: rng.random() < shares[self.walls] for name, shares in SHARES.items()}
+        size = {name: log_uniform(rng, getattr(self, name)) for name in PROBABILITIES}
+        has = {name: rng.random() < chances[self.walls] for name, chances in PROBABILITIES.items()}
         parity = rng.choice([-1, 1]) * self.walls
         has["steepening"] &= parity < 1
         has["diffusivity"] |= not (has["speed"] or has["dispersivity"]) or has["reaction"]
-        own = {name: size[name] * has[name] for name in SHARES}
+        own = {name: size[name] * has[name] for name in PROBABILITIES}
         if has["dispersivity"]:
             own["dispersivity"] = max(own["dispersivity"], LEAST_DISPERSIVITY * own["steepening"])
         else:
             own["diffusivity"] = max(own["diffusivity"], LEAST_DIFFUSIVITY * own["steepening"])
         waves = rng.standard_normal((2, 2, WAVES)) / np.arange(1, WAVES + 1) / 2
-        is_cubic = rng.random() < CUBIC_SHARE and not self.walls
+        is_cubic = rng.random() < CUBIC_FLUX_PROBABILITY and not self.walls
         # Allen and Cahn's, Nagumo's, and a cubic loss. All keep u bounded.
         reaction = [(1, 0, -1), (-0.3, 1.3 * (parity > -1), -1), (0, 0, -1)][rng.integers(3)]
         terms = {
             "speed": own["speed"] * rng.choice([-1, 1]),
-            "medium": own["speed"] * waves[0] / 2 * (rng.random() < UNEVEN_SHARE),
+            "medium": own["speed"] * waves[0] / 2 * (rng.random() < VARIABLE_SPEED_PROBABILITY),
             "flux": own["steepening"] * np.array([not is_cubic, is_cubic]) * rng.choice([-1, 1], p=[0.3, 0.7]),
             "diffusivity": own["diffusivity"],
             "dispersivity": own["dispersivity"] * rng.choice([-1, 1], p=[0.2, 0.8]),
@@ -81,14 +81,14 @@ class Varied(Equation):
         return {name: slowing * term for name, term in terms.items()} | {"noise": own["noise"], "parity": parity}
 
     def draw_start(self, rng: np.random.Generator) -> Float[np.ndarray, "1+frames points"]:
-        """The first state, and then the noise of each frame."""
+        """Draw the initial condition, followed by the noise of each frame."""
         return np.vstack([any_start(rng, self.points), rng.standard_normal((self.frames, self.points))])
 
     def start_from(self, frame: Frames) -> None:
-        """A frame may be noisy."""
+        """A stored frame is no initial condition, since it may be noisy."""
 
     def _mirrored(self, u: Float[Tensor, "trajectory x"], parity: Tensor) -> Float[Tensor, "trajectory 2x"]:
-        """The walls lie half a point outside the first and the last."""
+        """Extend to an odd or an even periodic function. The boundaries lie half a cell outside the end points."""
         x = (torch.arange(self.points).to(u) + 0.5) / self.points
         u = torch.where(parity < 0, u * torch.tanh(4 * torch.sin(math.pi * x)), u)
         return torch.cat([u, parity * u.flip(-1)], -1)
@@ -111,10 +111,10 @@ class Varied(Equation):
             source = torch.addcmul(forcing, torch.addcmul(second, third, u).mul_(u), u)
             return rfft(source).mul_(is_kept).addcmul_(rfft(flux), slope)
 
-        # What reaches the shortest waves is absorbed there, or it would come back as ripples.
-        absorbed = 3 * (k / k[-1] / 0.6) ** 12 * 100 * (own["flux"].abs().sum(1) + medium.abs().amax(1, keepdim=True))
-        turning = own["dispersivity"] * k**3 - own["speed"] * k
-        linear = 1j * turning + first - own["diffusivity"] * k**2 - absorbed
+        # Hyperviscosity absorbs the energy that reaches the highest modes, which would otherwise cause ripples.
+        damping = 3 * (k / k[-1] / 0.6) ** 12 * 100 * (own["flux"].abs().sum(1) + medium.abs().amax(1, keepdim=True))
+        frequency = own["dispersivity"] * k**3 - own["speed"] * k
+        linear = 1j * frequency + first - own["diffusivity"] * k**2 - damping
         spectra = lawson_rk4(rfft(u), linear, nonlinear, self.frame_time, self.substeps, self.frames)
         frames = irfft(torch.stack(list(spectra), 1), points)[..., : self.points]
         return (frames + own["noise"][..., None] * start[:, 1:])[:, :, None]

@@ -47,7 +47,7 @@ class Vorticity(Equation):
         return np.fft.irfft2(phases * np.sqrt(k * energy / math.pi), norm="forward")
 
     def start_from(self, frame: Frames) -> Float[Tensor, "trajectory x y"]:
-        """Undo the block means, which loses nothing of a start: it has no energy near the stored grid's limit."""
+        """Undo the block means. An initial condition has no energy near the Nyquist limit, so nothing is lost."""
         n, block = self.solver_points, self.solver_points // self.points
         k = fftfreq(self.points, 1 / self.points, dtype=frame.dtype, device=frame.device)
         offsets = torch.arange(block, device=frame.device)
@@ -59,7 +59,7 @@ class Vorticity(Equation):
 
     def solve(self, start: Squares, parameters: Parameters) -> Trajectories:
         n = self.solver_points
-        # Advection stirs no higher modes, and a start has none.
+        # Dealiased advection excites no higher modes, and an initial condition has none.
         columns = math.ceil(max(n / 3, self.points / 2 + 1, 6 * self.peak_wavenumber))
         advection, k2 = _advection(start, columns)
         linear = -parameters["viscosity"][:, None, None] * k2
@@ -69,7 +69,7 @@ class Vorticity(Equation):
 
 
 class NavierStokes(Equation):
-    """The same on the unit torus, driven by forcing (sin + cos)(2 pi (x + y)), and stored after a spin-up.
+    """The vorticity equation on the unit torus, driven by forcing (sin + cos)(2 pi (x + y)), after a spin-up.
 
     The spectral solution on `solver_points` is evaluated on `points`, so a finer grid shows the same trajectory.
     """
@@ -89,7 +89,7 @@ class NavierStokes(Equation):
         return math.sqrt(2) * 7**1.5 * gaussian_field(rng, self.solver_points, 7, 2.5)
 
     def start_from(self, frame: Frames) -> None:
-        """A solve would spin up again."""
+        """A stored frame is no initial condition, since `solve` would repeat the spin-up."""
 
     def solve(self, start: Squares, parameters: Parameters) -> Trajectories:
         n, (advection, k2) = self.solver_points, _advection(start, self.solver_points)
@@ -107,12 +107,12 @@ class NavierStokes(Equation):
 
 
 def _spectrum(squares: Float[Tensor, "... x y"], columns: int) -> Spectrum:
-    """The first `columns` modes along y, which spares the others their transforms along x. Its axes are y, then x."""
+    """Return the spectrum as [y mode, x mode]. Only `columns` modes along y are kept, which saves transforms."""
     return fft(rfft(squares)[..., :columns].mT.contiguous())
 
 
 def _advection(like: Squares, columns: int) -> tuple[Callable[[Spectrum], Spectrum], Float[Tensor, "columns x"]]:
-    """-(u . grad) w, which is the same on a square of any side, and the squared mode numbers."""
+    """Return the term -(u . grad) w, which is the same on a square of any side, and the squared mode numbers."""
     n = like.shape[-1]
     kx, ky = fftfreq(n, 1 / n).to(like), rfftfreq(n, 1 / n).to(like)[:columns, None]
     k2, kept = kx**2 + ky**2, (kx.abs() < n / 3) & (ky < n / 3)

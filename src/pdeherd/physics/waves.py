@@ -1,4 +1,4 @@
-"""Wave equations between walls, solved exactly."""
+"""Wave equations with Dirichlet or Neumann boundaries, solved exactly."""
 
 import math
 from typing import ClassVar
@@ -13,9 +13,9 @@ from pdeherd.physics.equation import Environment, Equation, Frames, Parameters, 
 
 
 class WaveBoundary(Equation):
-    """u_tt = c^2 u_xx on Chebyshev points: a Gaussian pulse sets off to the left, and is found by images.
+    """u_tt = c^2 u_xx on Chebyshev points: a Gaussian pulse that moves left, solved by the method of images.
 
-    Each wall is Dirichlet (reflection -1) or Neumann (+1), which makes four environments.
+    Each boundary is Dirichlet (reflection -1) or Neumann (+1), which makes four environments.
     """
 
     periodic: ClassVar[bool] = False
@@ -32,7 +32,7 @@ class WaveBoundary(Equation):
         return np.asarray(rng.uniform(*self.centre))
 
     def start_from(self, frame: Frames) -> None:
-        """A frame holds no velocity."""
+        """A stored frame is no initial condition, since it lacks the velocity."""
 
     def solve(self, start: Float[Tensor, " trajectory"], parameters: Parameters) -> Trajectories:
         x = -self.length / 2 * torch.linspace(0, math.pi, self.points, dtype=torch.float64).cos()
@@ -40,7 +40,7 @@ class WaveBoundary(Equation):
         left, right, centre = (value[:, None, None] for value in (parameters["left"], parameters["right"], start))
 
         def moving_left(position: Tensor) -> Tensor:
-            # Images repeat every two lengths, changing sign if the walls differ. Only the nearest is felt.
+            # Images repeat every two lengths, changing sign if the boundaries differ. Only the nearest counts.
             offset = position.to(start) - centre
             laps = (offset / (2 * self.length)).round()
             pulse = torch.exp(-((offset - 2 * self.length * laps) / self.pulse_width).square().clamp(max=60))
@@ -50,7 +50,7 @@ class WaveBoundary(Equation):
 
 
 class Wave2d(Equation):
-    """u_tt + k u_t = c^2 Laplace(u) on the cell centres of the unit square, from rest, with Neumann walls.
+    """u_tt + k u_t = c^2 Laplace(u) on the cell centres of the unit square, from rest, with Neumann boundaries.
 
     Each cosine mode is a damped oscillator.
     """
@@ -79,7 +79,7 @@ class Wave2d(Equation):
         times = self.frame_time * torch.arange(self.frames, dtype=start.dtype, device=start.device)[:, None, None]
         squared = speed**2 * (k[:, None] ** 2 + k**2) - decay**2
         angle = squared.abs().sqrt() * times
-        swinging = angle.cos() + decay * times * torch.sinc(angle / math.pi)
-        creeping = angle.cosh() + decay * times * torch.where(angle > 0, angle.sinh() / angle, 1)
-        gain = torch.exp(-decay * times) * torch.where(squared > 0, swinging, creeping)
+        underdamped = angle.cos() + decay * times * torch.sinc(angle / math.pi)
+        overdamped = angle.cosh() + decay * times * torch.where(angle > 0, angle.sinh() / angle, 1)
+        gain = torch.exp(-decay * times) * torch.where(squared > 0, underdamped, overdamped)
         return (basis.T @ ((basis @ start @ basis.T)[:, None] * gain) @ basis)[:, :, None]

@@ -1,4 +1,4 @@
-"""A shock-capturing step for u_t + (u^2 / 2)_x = forcing on a periodic line."""
+"""A WENO5 time step for u_t + (u^2 / 2)_x = forcing on a periodic 1D grid."""
 
 import torch
 from jaxtyping import Float
@@ -15,12 +15,12 @@ def _flux(u: Float[Tensor, "trajectory points"]) -> Float[Tensor, "trajectory po
     a, b, c, d = slope[:, :-3], slope[:, 1:-2], slope[:, 2:-1], slope[:, 3:]
     bend = slope.diff().square_().mul_(13 / 3).add_(4e-6)
 
-    def trust(curvature: Tensor, gradient: Tensor) -> Tensor:
+    def weight(curvature: Tensor, gradient: Tensor) -> Tensor:
         return torch.addcmul(curvature, gradient, gradient).square_().reciprocal_()
 
-    behind = trust(bend[:, :-2], a.sub(b, alpha=3))
-    middle = trust(bend[:, 1:-1], b + c).mul_(6)
-    ahead = trust(bend[:, 2:], d.sub(c, alpha=3))
+    behind = weight(bend[:, :-2], a.sub(b, alpha=3))
+    middle = weight(bend[:, 1:-1], b + c).mul_(6)
+    ahead = weight(bend[:, 2:], d.sub(c, alpha=3))
 
     def towards_face(upwind: Tensor, downwind: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
         total = b.sub(a, alpha=0.4).mul_(upwind).mul_(5 / 6)
@@ -38,7 +38,7 @@ def burgers_step(
 ) -> Float[Tensor, "trajectory points"]:
     """Third-order strong-stability-preserving Runge-Kutta. `forcing` is given at the start, end and middle."""
     state = u
-    for stage, share in enumerate((1, 1 / 4, 2 / 3)):
+    for stage, blend in enumerate((1, 1 / 4, 2 / 3)):
         euler = state.add(forcing[:, stage], alpha=step).sub_(_flux(state).diff(), alpha=step / spacing)
-        state = u.lerp(euler, share)
+        state = u.lerp(euler, blend)
     return state
