@@ -13,7 +13,7 @@ from pdeherd.runtime.files import fingerprint
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
-RENDER = report._base64_png
+RENDER = report._data_url
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,7 +38,7 @@ def isolated(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def undrawn_reports(monkeypatch):
     """Rendering a report's figures takes a third of a smoke run, so only the shared runs and subprocesses do it."""
-    monkeypatch.setattr(report, "_base64_png", lambda picture: "")
+    monkeypatch.setattr(report, "_data_url", lambda picture: "")
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def trained(isolated, tmp_path_factory):
         if not folder.exists():
             with pytest.MonkeyPatch.context() as patch:
                 patch.setenv("PDEHERD_CACHE", cache)
-                patch.setattr(report, "_base64_png", RENDER)
+                patch.setattr(report, "_data_url", RENDER)
                 pdeherd("pretrain", f"recipe={recipe}", "train.precision=fp32", *overrides, output=folder)
         return folder
 

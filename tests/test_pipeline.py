@@ -145,8 +145,8 @@ def test_evaluating_on_data_the_model_cannot_take(trained, tmp_path):
 
 
 def test_the_temperature_is_chosen_on_validation_data_by_crps(tmp_path, monkeypatch):
-    seen, trial = [], Validation.trial
-    monkeypatch.setattr(Validation, "trial", lambda self, heat: seen.append(self.window.dataset) or trial(self, heat))
+    seen, trial = [], Validation.temperature_trials
+    monkeypatch.setattr(Validation, "temperature_trials", lambda self: seen.append(self.window.dataset) or trial(self))
     pdeherd("pretrain", "recipe=zebra_1d", output=tmp_path / "run")
     pdeherd("generate", output=tmp_path / "data")
     np.testing.assert_array_equal(seen[0][0].values, library.open_dataset(tmp_path / "data/validation")[0].values)

@@ -1,10 +1,13 @@
+import io
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from pdeherd.data.dataset import Trajectory
 from pdeherd.data.labels import Axis, Labels
 from pdeherd.data.plots import trajectory_figure
+from pdeherd.models.animation import Animation
 from pdeherd.models.forecast import Forecast
 from pdeherd.runtime.errors import PdeherdError
 
@@ -43,3 +46,13 @@ def test_an_animation_has_a_different_frame_for_each_step(tmp_path, space, axes)
     assert [path.name for path in tmp_path.iterdir()] == ["forecast.gif"]
     with pytest.raises(PdeherdError, match=r"must end in \.gif"):
         forecast.animate(tmp_path / "forecast.mp4")
+
+
+def test_the_truth_the_forecast_and_the_error_are_animated_side_by_side():
+    """The truth moves and the forecast does not, so only the left and the right third of the picture change."""
+    truth = np.stack([np.roll(np.eye(6), step, 0) for step in range(3)])[:, None]
+    forecast = Forecast(np.stack([truth[[0, 0, 0]]] * 2), truth[:1], ("u",))
+    with Image.open(io.BytesIO(Animation(forecast, truth).gif())) as gif:
+        first, _, last = (np.array(frame.convert("RGB")) for frame in ImageSequence.Iterator(gif))
+    is_changed = (first != last)[len(first) // 4 :].any((0, 2))  # below the title
+    assert [third.any() for third in np.array_split(is_changed, 3)] == [True, False, True]

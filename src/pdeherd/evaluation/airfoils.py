@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 from jaxtyping import Float
-from matplotlib.figure import Figure
 
 from pdeherd.aero.case import FIELDS, INPUTS, total_coefficients, wall_count
 from pdeherd.aero.flow import Flow
@@ -16,7 +15,7 @@ from pdeherd.data.points import points_of
 from pdeherd.evaluation.cases import Case, Cases
 from pdeherd.evaluation.evaluator import Evaluator
 from pdeherd.evaluation.metrics import finite
-from pdeherd.evaluation.report import Report
+from pdeherd.evaluation.report import Pictures, Report
 from pdeherd.evaluation.scores import Scores
 from pdeherd.models.airfoil_model import AirfoilModel
 from pdeherd.models.bounds import Runaway
@@ -61,8 +60,8 @@ class AirfoilEvaluator(Evaluator):
     def tables(self, scores: Scores) -> dict[str, dict[str, float | None]]:
         return {}
 
-    def pictures(self, cases: Cases) -> dict[str, Figure]:
-        pictures = {}
+    def pictures(self, cases: Cases) -> Pictures:
+        pictures: Pictures = {}
         for index, case in enumerate(cases.at_most(self.pictured).load(slice(None))):
             flow, wall = self._flow(case), slice(wall_count(case.problem.history))
             truth = np.stack([points_of(case.problem.history)[wall, 0], 2 * case.truth[0, 2, wall] / flow.speed**2])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 from jaxtyping import Float
@@ -49,8 +49,8 @@ def _given(case: Case) -> list[Values]:
 
 def _mean_of(totals: Totals, case: Case) -> Values:
     """Where nothing was counted, the last known frame stands in."""
-    (sums, counts), sought = totals, slice(-case.truth.shape[1], None)
-    return np.where(counts > 0, sums / np.maximum(counts, 1), case.last_known)[None, sought]
+    (sums, counts), targets = totals, slice(-case.truth.shape[1], None)
+    return np.where(counts > 0, sums / np.maximum(counts, 1), case.last_known)[None, targets]
 
 
 def _totals(runs: Iterable[Values]) -> Totals:
@@ -89,11 +89,22 @@ def training_mean(train: Dataset) -> Baseline:
     return Baseline(forecast, description)
 
 
-def _own_dmd(case: Case, rank: int | None = None) -> Values | None:
-    if not (runs := [run for run in _given(case) if len(run) > 1]):
-        return None
-    snapshots, last = Snapshots(runs), case.last_known
-    return DMD(snapshots, rank or snapshots.rank_for(last)).forecast(last, case.steps)
+def _own_dmds() -> list[Baseline]:
+    """Fitted to the frames that a case gives: of the rank that `Snapshots.rank_for` chooses, and of some fixed ones."""
+
+    @lru_cache(1)
+    def snapshots_of(case: Case) -> Snapshots | None:
+        runs = [run for run in _given(case) if len(run) > 1]
+        return Snapshots(runs) if runs else None
+
+    def forecast(rank: int | None, case: Case) -> Values | None:
+        if not (snapshots := snapshots_of(case)):
+            return None
+        return DMD(snapshots, rank or snapshots.rank_for(case.last_known)).forecast(case.last_known, case.steps)
+
+    fitted = "fitted to the examples and the history of each case"
+    fixed = [Baseline(partial(forecast, rank), f"of rank {rank}, {fitted}") for rank in OWN_RANKS]
+    return [Baseline(partial(forecast, None), fitted), *fixed]
 
 
 def _training_dmds(train: Dataset) -> list[Baseline]:
@@ -116,11 +127,10 @@ def _training_dmds(train: Dataset) -> list[Baseline]:
 
 def best_dmd(train: Dataset | None, validation: Cases | None) -> Baseline:
     """Fitted to each case by a fixed rule, unless validation data favour another rank or the training frames."""
-    own = Baseline(_own_dmd, "fitted to the examples and the history of each case")
+    candidates = _own_dmds()
     if not (train and validation):
-        return own
-    fixed = [Baseline(partial(_own_dmd, rank=rank), f"of rank {rank}, {own.description}") for rank in OWN_RANKS]
-    candidates, trials = [own, *fixed, *_training_dmds(train)], validation.at_most(DMD_TRIALS)
+        return candidates[0]
+    candidates, trials = candidates + _training_dmds(train), validation.at_most(DMD_TRIALS)
     totals = np.zeros(len(candidates))
     for part in trials.batches(1):
         for case in trials.load(part):

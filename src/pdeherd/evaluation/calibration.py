@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import product
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,19 +16,23 @@ from pdeherd.evaluation.cases import Case, Cases
 from pdeherd.evaluation.metrics import calibration, calibration_sums
 from pdeherd.evaluation.protocol import Protocol
 from pdeherd.evaluation.sources import SplitSource
-from pdeherd.models.error_bars import Calibration
+from pdeherd.evaluation.spread import gradient_dependence, variance_factor
+from pdeherd.models.bounds import Runaway
+from pdeherd.models.error_bars import Calibration, squared_gradient
 from pdeherd.models.forecast import Forecast
 from pdeherd.models.model import Model
 from pdeherd.models.self_test import run_trials
 from pdeherd.runtime.world import World
 
 Result = TypeVar("Result")
+ByCentring = dict[bool, tuple[float, Any]]  # the scores of one ensemble, with and without centring
 SCORES = ("relative_l2", "crps", "rmsce", "spread_over_error", "coverage_3_sigma")
 CRPS_TIE, WANTED_COVERAGE = 1.01, 0.978
 CLEARLY_BETTER = 0.97  # averaging samples costs many passes, so it has to beat the central forecast by this much
 LONGEST_ROLLOUT = 64  # frames
 LEAST_SURPRISE = 1.5  # a few validation cases may all be lucky
 FAMILIAR_SHARE = 0.9  # of the validation cases pass the self-test
+GRADIENT_ROLLOUTS, GRADIENT_POINTS = 4, 2048  # enough to fit one number for each channel
 
 
 @dataclass
@@ -44,62 +49,87 @@ class Validation:
         parts = self.world.share(label, cases.batches(self.samples), lambda part: work(cases.load(part)))
         return [result for part in parts for result in part]
 
-    def forecasts(self, batch: list[Case], steps: int, samples: int) -> list[tuple[Forecast, np.ndarray]]:
-        """With their truths. One that runs away has no spread to calibrate, and the evaluation counts those."""
+    def forecasts(self, batch: list[Case], steps: int, samples: int) -> list[tuple[Forecast, Case]]:
+        """One that runs away has no spread to calibrate, and is left out. The evaluation counts those."""
         results = self.model.forecast_all([case.problem for case in batch], steps, samples, self_test=False)
-        return [(each, case.truth) for each, case in zip(results, batch, strict=True) if isinstance(each, Forecast)]
+        return [(each, case) for each, case in zip(results, batch, strict=True) if isinstance(each, Forecast)]
 
-    def trial(self, temperature: float) -> dict[str, Any]:
-        """This temperature, around the more accurate of its two possible means."""
-        steps, model = self.window.steps, self.model
+    def temperature_trials(self) -> list[dict[str, Any]]:
+        """The scores of each temperature, around the central forecast or the samples' mean, whichever is better."""
+        model, cases, batches = self.model, self.window, self.window.batches(self.samples)
 
-        def work(batch: list[Case]) -> list[dict[bool, tuple[float, Any]]]:
-            model.calibration = replace(model.calibration, temperature=temperature, centred=True)
-            central = model.forecast_all([case.problem for case in batch], steps, 1)
+        @lru_cache(1)
+        def central(at: int) -> tuple[list[Case], list[Forecast | Runaway]]:
+            batch = cases.load(batches[at])
+            model.calibration = replace(model.calibration, centred=True)
+            return batch, model.forecast_all([case.problem for case in batch], cases.steps, 1)
+
+        def work(job: tuple[int, float]) -> list[ByCentring]:
+            (batch, centres), temperature = central(job[0]), job[1]
             model.calibration = replace(model.calibration, centred=False)
-            drawn = model.forecast_all([case.problem for case in batch], steps, self.samples, self_test=False)
+            problems = [case.problem for case in batch]
+            drawn = model.forecast_all(problems, cases.steps, self.samples, temperature, self_test=False)
             return [
                 {
                     True: _scores(own.samples - own.mean + centre.mean, case.truth),
                     False: _scores(own.samples, case.truth),
                 }
-                for case, centre, own in zip(batch, central, drawn, strict=True)
+                for case, centre, own in zip(batch, centres, drawn, strict=True)
                 if isinstance(centre, Forecast) and isinstance(own, Forecast)
             ]
 
-        if not (found := self.over(f"Temperature {temperature}", self.window, work)):
-            return {"temperature": temperature, "centred": True} | dict.fromkeys(SCORES)
-        errors = {way: float(np.mean([each[way][0] for each in found])) for way in (True, False)}
-        centred = model.takes_any_grid or not errors[False] < CLEARLY_BETTER * errors[True]
-        scores = calibration([each[centred][1] for each in found])
-        return {"temperature": temperature, "centred": centred, "relative_l2": errors[centred], **scores}
+        jobs = list(product(range(len(batches)), model.temperatures))
+        found: dict[float, list[ByCentring]] = {temperature: [] for temperature in model.temperatures}
+        for (_, temperature), scores in zip(jobs, self.world.share("Temperatures", jobs, work), strict=True):
+            found[temperature] += scores
+        return [{"temperature": heat} | _trial(scores, model.takes_any_grid) for heat, scores in found.items()]
 
     @cached_property
     def units_and_extent(self) -> tuple[Float[np.ndarray, " channel"], Float[np.ndarray, " channel"]]:
-        """The model's unit of each sought channel, and the width of the channel's range in that unit."""
+        """The model's unit of each target channel, and the width of the channel's range in that unit."""
         frame, batch = self.model.frame, self.whole.load(self.whole.batches(1)[0])
         values = np.concatenate([case.truth.swapaxes(0, 1).reshape(case.truth.shape[1], -1) for case in batch], 1)
         units = Units.of(values[None]) if self.model.takes_any_grid else frame.units
         unit = np.array(units.scale[frame.inputs :] or np.ones(len(values)))
         return unit, np.ma.masked_invalid(values / unit[:, None]).ptp(1).filled(0)
 
+    def gradient_dependence(self) -> dict[str, list[float]]:
+        """How much more a deterministic grid model errs where its forecast is steep, as fields of `Calibration`."""
+        frame, unit = self.model.frame, self.units_and_extent[0][:, None]
+        points = np.random.default_rng(0).permutation(np.prod(frame.grid))[:GRADIENT_POINTS]
+
+        def squares(forecast: Forecast, case: Case) -> tuple[np.ndarray, np.ndarray]:
+            gradient = squared_gradient(torch.from_numpy(forecast.mean), frame.periodic).numpy()
+            miss = (forecast.mean - case.truth).reshape(gradient.shape)
+            return np.square(miss[..., points] / unit), gradient[..., points] / unit / unit
+
+        def work(batch: list[Case]) -> list[tuple[np.ndarray, np.ndarray]]:
+            return [squares(*pair) for pair in self.forecasts(batch, self.whole.steps, 1)]
+
+        if not (found := self.over("Error by place", self.whole.at_most(GRADIENT_ROLLOUTS), work)):
+            return {}
+        share, usual = gradient_dependence(*zip(*found, strict=True))
+        return {"gradient_share": share, "usual_gradient": usual}
+
     def error_over_spread(self) -> Float[np.ndarray, "step channel"]:
         """For a deterministic network, whose own spread is taken as one, this is the error itself."""
-        unit = self.units_and_extent[0][:, None]
+        unit, samples = self.units_and_extent[0][:, None], self.samples if self.model.is_stochastic else 2
 
-        def squares(forecast: Forecast, truth: np.ndarray) -> Float[np.ndarray, "2 step channel"]:
-            parts = np.stack(
-                [forecast.mean - truth.astype(np.float64), np.where(np.isnan(truth), np.nan, forecast.std)]
-            )
-            return np.ma.masked_invalid(np.square(parts.reshape(*parts.shape[:3], -1) / unit)).mean(-1).filled(0)
+        def squares(forecast: Forecast, case: Case) -> tuple[np.ndarray, np.ndarray, int]:
+            truth = case.truth.astype(np.float64)
+            parts = np.stack([forecast.mean - truth, np.where(np.isnan(truth), np.nan, forecast.std)])
+            scaled = parts.reshape(*parts.shape[:3], -1) / unit
+            error, variance = np.ma.masked_invalid(np.square(scaled)).mean(-1).filled(0)
+            return error, variance, self.whole.dataset.environment[case.row]
 
-        def work(batch: list[Case]) -> list[np.ndarray]:
-            return [squares(*pair) for pair in self.forecasts(batch, self.whole.steps, self.samples)]
+        def work(batch: list[Case]) -> list[tuple[np.ndarray, np.ndarray, int]]:
+            return [squares(*pair) for pair in self.forecasts(batch, self.whole.steps, samples)]
 
         if not (found := self.over("Calibration", self.whole, work)):
             return np.ones((1, len(unit)))
-        error, spread = np.sum(found, 0)
-        return np.sqrt(np.divide(error, spread, out=np.zeros_like(error), where=spread > 0))
+        errors, variances, systems = map(np.array, zip(*found, strict=True))
+        # Where a temperature was chosen, that choice has already allowed for the heavy tails.
+        return np.sqrt(variance_factor(errors, variances, None if len(self.model.temperatures) > 1 else systems))
 
     def surprises(self) -> list[float]:
         def work(batch: list[Case]) -> list[float]:
@@ -109,10 +139,17 @@ class Validation:
 
 
 def _scores(samples: np.ndarray, truth: np.ndarray) -> tuple[float, Any]:
+    """The relative L2 of the samples' mean, and their `calibration_sums`."""
     miss, size = (np.linalg.norm(np.nan_to_num(part.astype(np.float64))) for part in (samples.mean(0) - truth, truth))
-    return float(miss / size) if size else 0.0, calibration_sums(
-        torch.from_numpy(samples)[None], torch.from_numpy(truth)[None]
-    )
+    return float(miss / size) if size else 0.0, calibration_sums(samples[None], truth[None])
+
+
+def _trial(found: list[ByCentring], is_always_centred: bool) -> dict[str, Any]:
+    if not found:
+        return {"centred": True} | dict.fromkeys(SCORES)
+    errors = {way: float(np.mean([each[way][0] for each in found])) for way in (True, False)}
+    centred = is_always_centred or not errors[False] < CLEARLY_BETTER * errors[True]
+    return {"centred": centred, "relative_l2": errors[centred], **calibration([each[centred][1] for each in found])}
 
 
 def calibrate(model: Model, settings: Settings, sources: Sequence[SplitSource], world: World) -> dict[str, Any]:
@@ -128,9 +165,11 @@ def calibrate(model: Model, settings: Settings, sources: Sequence[SplitSource], 
     model.calibration = Calibration(extent=[0.0] if model.takes_any_grid else each[0].units_and_extent[1].tolist())
     tried = {}
     if model.temperatures:
-        trials = pooled([[validation.trial(heat) for heat in model.temperatures] for validation in each])
+        trials = pooled([validation.temperature_trials() for validation in each])
         best, tried = best_trial(trials), {"temperature_trials": trials}
         model.calibration = replace(model.calibration, temperature=best["temperature"], centred=best["centred"])
+    if not (model.is_stochastic or model.frame.axes):
+        model.calibration = replace(model.calibration, **each[0].gradient_dependence())  # type: ignore[arg-type]
     tables = [validation.error_over_spread() for validation in each]
     if model.takes_any_grid:
         steps = min(map(len, tables))

@@ -21,7 +21,7 @@ BATCH_BYTES, LARGEST_BATCH = 256 << 20, 128
 KNOWN_SHARE, FORECAST_SHARE = 0.3, 0.25  # of a time series
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     problem: Problem
     truth: Values  # of the sought fields. NaN where masked, and past the trajectory's end

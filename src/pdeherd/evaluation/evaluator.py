@@ -1,26 +1,26 @@
 """The evaluation of any model on one dataset."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from pdeherd.config.settings import DataSettings, EvaluationSettings
 from pdeherd.data.dataset import Dataset
-from pdeherd.data.points import as_points
+from pdeherd.data.points import as_points, points_of
 from pdeherd.evaluation import plots
 from pdeherd.evaluation.baselines import NAMES, Baseline, baselines
 from pdeherd.evaluation.cases import Case, Cases
 from pdeherd.evaluation.generation import evaluate_generation
 from pdeherd.evaluation.metrics import calibration, calibration_sums, finite
 from pdeherd.evaluation.protocol import Protocol
-from pdeherd.evaluation.report import Report
+from pdeherd.evaluation.report import Pictures, Report
 from pdeherd.evaluation.scores import Outcome, Scores
 from pdeherd.evaluation.sources import HeldOutEnds, SplitSource
 from pdeherd.evaluation.spectra import Spectrum
+from pdeherd.models.animation import Animation
 from pdeherd.models.bounds import Runaway
 from pdeherd.models.forecast import Forecast
 from pdeherd.models.model import Model
@@ -28,6 +28,7 @@ from pdeherd.runtime.world import World
 
 Result = TypeVar("Result")
 MOST_SWEPT_EXAMPLES, SWEPT_HISTORIES = 5, (1, 2, 3, 5)
+ANIMATED_FRAMES = 30
 
 
 @dataclass
@@ -41,18 +42,21 @@ class Evaluator:
     splits: SplitSource
     world: World
     pictured: int = 3  # cases
+    _conformed: dict[str, Dataset] = field(default_factory=dict, init=False)
 
     @cached_property
     def protocol(self) -> Protocol:
         return Protocol(self.settings, self.data, self.model.most_examples, self.model.needs_examples)
 
     def split(self, name: str) -> Dataset:
-        return self.model.conform(self.splits[name])
+        if name not in self._conformed:
+            self._conformed[name] = self.model.conform(self.splits[name])
+        return self._conformed[name]
 
     @cached_property
     def _test(self) -> tuple[Dataset, HeldOutEnds | None]:
         ends = self.splits.held_out_ends
-        return self.model.conform(ends.runs if ends else self.splits["test"]), ends
+        return self.model.conform(ends.runs) if ends else self.split("test"), ends
 
     @cached_property
     def cases(self) -> Cases:
@@ -120,7 +124,7 @@ class Evaluator:
         figures |= {"ensembles": len(cases), "failed_ensembles": sum(failed)}
         return figures | {name: finite(value) for name, value in calibration(list(sums)).items()}
 
-    def sweeps(self) -> dict[str, dict[str, float | None]]:
+    def sweeps(self, scores: Scores) -> dict[str, dict[str, float | None]]:
         """Error against the number of examples and of history frames, each on one set of queries."""
         few, roomy = self.protocol.few(self.cases), replace(self.cases, examples=MOST_SWEPT_EXAMPLES)
         counts = {rollout: len(roomy.example_spans(rollout)) for rollout in roomy.rollouts}
@@ -130,13 +134,18 @@ class Evaluator:
             "by_examples": {k: replace(roomy, examples=k) for k in range(self.model.needs_examples, most + 1)},
             "by_history": {k: few.with_history(k) for k in SWEPT_HISTORIES if k < few.frames},
         }
+
+        def error(label: str, cases: Cases) -> float | None:
+            is_scored = (cases.examples, cases.history) == (scores.cases.examples, scores.cases.history)
+            return (scores.among(cases) if is_scored else self.scores(label, cases)).relative_l2()
+
         return {
-            name: {str(k): self.scores(f"{name} {k}", cases).relative_l2() for k, cases in sweep.items() if cases}
+            name: {str(k): error(f"{name} {k}", cases) for k, cases in sweep.items() if cases}
             for name, sweep in swept.items()
         }
 
     def tables(self, scores: Scores) -> dict[str, dict[str, float | None]]:
-        """Within and beyond `data.horizon`, and at points that the model was not shown."""
+        """Within and beyond `data.horizon`, and at points that the model was not given."""
         cases, data, others = scores.cases, self.data, {}
         inside = max(1, (data.horizon or cases.frames) - cases.history)
         tables = {"at_the_given_points": scores.table(inside), "control": scores.table(inside, self.control(cases)[0])}
@@ -149,13 +158,16 @@ class Evaluator:
             tables[name] = self.scores(name.replace("_", " ").capitalize(), elsewhere).table(inside)
         return tables
 
-    def pictures(self, cases: Cases) -> dict[str, Figure]:
-        shown, pictures = cases.at_most(self.pictured).load(slice(None)), {}
-        for index, case in enumerate(shown):
+    def pictures(self, cases: Cases) -> Pictures:
+        chosen = cases.at_most(self.pictured).load(slice(None))
+        pictures: Pictures = {}
+        for index, case in enumerate(chosen):
             if isinstance(result := self.forecasts([case], self.settings.samples)[0], Forecast):
-                channel = index % len(result.fields)
-                pictures[f"forecast {index}"] = result.plot(truth=case.truth[: case.steps], channel=channel)
-        return pictures | self.model.pictures(shown[0].problem.history)
+                truth = case.truth[: case.steps]
+                if case.steps > 1 and points_of(case.problem.history).shape[1] > 1:
+                    pictures.setdefault("animation", Animation(result, truth, ANIMATED_FRAMES))
+                pictures[f"forecast {index}"] = result.plot(truth=truth, channel=index % len(result.fields))
+        return pictures | self.model.pictures(chosen[0].problem.history)
 
     def _spectrum(self) -> Spectrum | None:
         """On grids, and on points that fill one."""
@@ -183,8 +195,8 @@ class Evaluator:
             shifted = protocol.scored(self.split(name))
             figures["shifted"][name] = self.accuracy(self.scores(name, shifted, self.baselines(shifted, False)))
         if settings.sweep and cases.history:
-            figures |= self.sweeps()
-        pictures = {}
+            figures |= self.sweeps(scores)
+        pictures: Pictures = {}
         if settings.generated and self.model.can_generate:
             windows = protocol.cases(self.split("test"), self.model.window)
             sources = self.split("validation"), self.splits.solver("test")

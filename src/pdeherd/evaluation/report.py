@@ -10,6 +10,7 @@ import yaml
 from matplotlib.figure import Figure
 
 from pdeherd.evaluation.baselines import NAMES
+from pdeherd.models.animation import Animation
 from pdeherd.runtime.console import say
 from pdeherd.runtime.files import write_json, write_text
 from pdeherd.runtime.templating import figure, render
@@ -17,12 +18,13 @@ from pdeherd.runtime.templating import figure, render
 AVERAGED = ("relative_l2", "crps", "rmsce", "spread_over_error", "coverage_3_sigma")
 CONTROLS = ("relative_l2_wrong_example", "relative_l2_persistence")
 Figures = dict[str, Any]
+Pictures = dict[str, Figure | Animation]
 
 
 @dataclass
 class Report:
     figures: Figures
-    pictures: dict[str, Figure]
+    pictures: Pictures
 
     @classmethod
     def of_mixture(cls, trained_on: dict[str, "Report"], held_out: dict[str, "Report"]) -> "Report":
@@ -53,7 +55,7 @@ class Report:
         return cls(figures, pictures)
 
     def write(self, folder: Path, title: str, settings: dict[str, Any]) -> None:
-        figures, pictures = self.figures, {name: _base64_png(picture) for name, picture in self.pictures.items()}
+        figures, pictures = self.figures, {name: _data_url(picture) for name, picture in self.pictures.items()}
         listing = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
         parts = {"headlines": headlines(figures), "failures": failures(figures), "names": NAMES}
         page = render("report.html", title=title, e=figures, pictures=pictures, settings=listing, **parts)
@@ -74,7 +76,7 @@ def _parts(figures: Figures) -> dict[str, Figures]:
     }
 
 
-def shown(value: float | None, figures: Figures) -> str:
+def _cell(value: float | None, figures: Figures) -> str:
     return "failed" if value is None and figures.get("failed") else figure(value)
 
 
@@ -86,9 +88,9 @@ def headlines(figures: Figures) -> list[list[list[str]]]:
         rows = [[heading, "forecast", *(NAMES.get(name, name) for name in baselines)]]
         for field, error in own.get("by_field", {}).items():
             rows.append(
-                [field, shown(error, own), *(figure(own["baselines_by_field"][name][field]) for name in baselines)]
+                [field, _cell(error, own), *(figure(own["baselines_by_field"][name][field]) for name in baselines)]
             )
-        tables.append([*rows, ["relative L2", shown(own["relative_l2"], own), *map(figure, baselines.values())]])
+        tables.append([*rows, ["relative L2", _cell(own["relative_l2"], own), *map(figure, baselines.values())]])
     return tables
 
 
@@ -118,14 +120,16 @@ def summary(figures: Figures, folder: Path) -> str:
     ]
     lines += [*failures(figures), *figures.get("notes", ())]
     lines.append(
-        f"Relative L2 {shown(figures['relative_l2'], figures)} on {figures['trajectories']} test trajectories "
+        f"Relative L2 {_cell(figures['relative_l2'], figures)} on {figures['trajectories']} test trajectories "
         f"(wrong example {figure(figures['relative_l2_wrong_example'])}, "
         f"{figures.get('control', NAMES['persistence'])} {figure(figures['relative_l2_persistence'])})"
     )
     return "\n".join([*lines, f"Report: {folder / 'report.html'}"])
 
 
-def _base64_png(picture: Figure) -> str:
+def _data_url(picture: Figure | Animation) -> str:
+    if isinstance(picture, Animation):
+        return f"data:image/gif;base64,{base64.b64encode(picture.gif()).decode()}"
     buffer = io.BytesIO()
     picture.savefig(buffer, format="png")
-    return base64.b64encode(buffer.getvalue()).decode()
+    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"

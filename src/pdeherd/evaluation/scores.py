@@ -65,6 +65,11 @@ class Scores:
     def finished(self) -> "Scores":
         return replace(self, outcomes=[each for each in self.outcomes if each.failed_at is None])
 
+    def among(self, cases: Cases) -> "Scores":
+        """The scores of some of its cases."""
+        by_rollout = dict(zip(self.cases.rollouts, self.outcomes, strict=True))
+        return Scores(cases, [by_rollout[rollout] for rollout in cases.rollouts])
+
     def _errors(self, name: str) -> list[Errors]:
         """So that all are scored on the same cases, a baseline repeats the last frame where it cannot be fitted."""
         found = [each.errors[name] for each in self.outcomes if name in each.errors]

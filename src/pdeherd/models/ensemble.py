@@ -8,7 +8,7 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from pdeherd.models.bounds import Bounds, Paths
-from pdeherd.models.error_bars import at_steps, extrapolated, gaussian_levels, spread_of, widened
+from pdeherd.models.error_bars import at_steps, extrapolated, gaussian_levels, local_factors, spread_of, widened
 from pdeherd.models.problem import Problem, Prompt
 
 if TYPE_CHECKING:
@@ -26,21 +26,27 @@ def _masked_points(problem: Problem, inputs: int) -> Bool[Tensor, "#channel #poi
 def ensemble_of(
     model: "Model", problem: Problem, prompt: Prompt, paths: Paths, samples: int, temperature: float | None
 ) -> tuple[Paths, list[str]]:
-    """With its warnings. Masked points are NaN."""
-    calibration, steps, is_masked = model.calibration, paths.shape[1], _masked_points(problem, model.frame.inputs)
+    """The mean and then the deviations, with a list of warnings. Masked points are NaN."""
+    calibration, frame, steps = model.calibration, model.frame, paths.shape[1]
+    is_masked, of_mean = _masked_points(problem, frame.inputs), 1 if calibration.centred else samples
     known = torch.cat([each.values.transpose(0, 1).flatten(1) for each in (prompt.history, *prompt.examples)], 1)
     extent = torch.tensor([torch.inf] if model.is_single else calibration.extent).float()
-    bounds, of_mean = Bounds.of(known[model.frame.inputs :], extent), 1 if calibration.centred else samples
+    bounds = Bounds.of(known[frame.inputs :], extent)
     paths, warnings = bounds.held(torch.where(is_masked, bounds.middle, paths), of_mean)
-    if samples > 1 and not calibration.is_fitted:
+    mean = paths[:of_mean].mean(0, keepdim=True).masked_fill(is_masked, torch.nan)
+    if samples == 1:
+        return torch.cat([mean, torch.zeros_like(mean)]), warnings
+    if not calibration.is_fitted:
         warnings.append("The model's run has not finished, so its error bars are not calibrated. Do not trust them.")
     drawn = paths[1:] if calibration.centred else paths
     deviations = drawn - drawn.mean(0) if len(drawn) else gaussian_levels(samples).expand(-1, *paths.shape[1:])
     table = torch.tensor(calibration.spread).float()
     deviations = (deviations * at_steps(table, steps)[..., None]).masked_fill(is_masked, torch.nan)
-    if not model.temperatures and samples > 1:
-        if steps > len(table):
+    if not model.temperatures:
+        if calibration.is_fitted and steps > len(table):  # calibration has to see the spread as it is
             validated = spread_of(deviations[:, : len(table)])
             deviations = widened(deviations, extrapolated(validated, steps, bounds.width[:, 0] / 2))
-        deviations = deviations * (1.0 if temperature is None else temperature)
-    return torch.cat([paths[:of_mean].mean(0, keepdim=True), deviations]).masked_fill(is_masked, torch.nan), warnings
+        deviations *= 1.0 if temperature is None else temperature
+    if any(calibration.gradient_share):
+        deviations *= local_factors(mean[0].unflatten(-1, frame.grid), frame.periodic, calibration)
+    return torch.cat([mean, deviations.masked_fill(is_masked, torch.nan)]), warnings

@@ -8,9 +8,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from pdeherd.nn.masks import Frames, blurred
+
 Deviations = Float[Tensor, "sample step channel point"]
 ByStep = Float[Tensor, "step channel"]
 SLOWEST_GROWTH, FASTEST_GROWTH = 0.5, 1.0  # powers of the step: errors that add at random, and errors that add up
+GRADIENT_BLURS = 3  # an error lies near a front, and not exactly on it
 
 
 @dataclass(frozen=True)
@@ -20,9 +23,30 @@ class Calibration:
     temperature: float = 1.0
     centred: bool = True  # whether the ensemble is moved so that its mean is the central forecast
     spread: Sequence[Sequence[float]] = ((1.0,),)  # by step and channel: the error over the network's own spread
+    # Of each channel of a deterministic grid model: the share of the variance that follows the squared gradient of
+    # the forecast, and the mean of that squared gradient.
+    gradient_share: Sequence[float] = ()
+    usual_gradient: Sequence[float] = ()
     extent: Sequence[float] = (0.0,)  # of each channel, from its least value to its greatest
     surprise: float = 2.0  # the self-test's error over the spread, which few familiar systems exceed
     is_fitted: bool = False  # a run stores its model before it calibrates it
+
+
+def squared_gradient(frames: Frames, periodic: Sequence[bool]) -> Float[Tensor, "frame channel point"]:
+    """By central differences, and smoothed over a few points. A difference to a masked point counts as zero."""
+    squares = torch.zeros_like(frames := frames.double())
+    axes = [(axis, closes) for axis, closes in enumerate(periodic, 2) if frames.shape[axis] > 1]
+    for axis, _ in axes:
+        squares += torch.gradient(frames, dim=axis)[0].nan_to_num().square()
+    for axis, closes in axes * GRADIENT_BLURS:
+        squares = blurred(squares, axis, closes)
+    return squares.flatten(2)
+
+
+def local_factors(mean: Frames, periodic: Sequence[bool], fitted: Calibration) -> Float[Tensor, "step channel point"]:
+    """What the standard deviation is multiplied by at each point: sqrt(1 - share + share gradient / usual)."""
+    share, usual = torch.tensor([fitted.gradient_share, fitted.usual_gradient], dtype=torch.float64)[..., None]
+    return (1 - share + share * squared_gradient(mean, periodic) / usual).sqrt().float()
 
 
 def at_steps(table: ByStep, steps: int) -> ByStep:

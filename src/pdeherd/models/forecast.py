@@ -14,6 +14,7 @@ from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.labels import Axis, Labels
 from pdeherd.models.inputs import opened
 from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.files import atomic
 
 if TYPE_CHECKING:
     import xarray
@@ -107,9 +108,12 @@ class Forecast:
 
     def animate(self, path: str | Path) -> None:
         """Write the steps as the frames of a GIF."""
-        from pdeherd.models.plots import animation
+        from pdeherd.models.animation import Animation
 
-        animation(self, path)
+        if (path := Path(path).expanduser()).suffix.lower() != ".gif":
+            raise PdeherdError(f"An animation is written as a GIF, so {path.name} must end in .gif.")
+        with atomic(path) as scratch:
+            scratch.write_bytes(Animation(self).gif())
 
 
 def _kept(attributes: dict[str, str]) -> dict[str, str]:

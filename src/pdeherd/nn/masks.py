@@ -28,12 +28,13 @@ def filled(frames: Frames, periodic: Sequence[bool]) -> Frames:
     guess = torch.where(is_known, known, guess)
     for _ in range(SWEEPS):
         for axis, closes in enumerate(periodic, 2):
-            guess = _blurred(guess, axis, closes)
+            guess = blurred(guess, axis, closes)
         guess = torch.where(is_known, known, guess)
     return guess
 
 
-def _blurred(frames: Frames, axis: int, periodic: bool) -> Frames:
+def blurred(frames: Frames, axis: int, periodic: bool) -> Frames:
+    """The mean of each point and its two neighbours along one axis."""
     first, last = frames.narrow(axis, 0, 1), frames.narrow(axis, -1, 1)
     padded = torch.cat([last, frames, first] if periodic else [first, frames, last], axis)
     return (padded.narrow(axis, 0, frames.shape[axis]) + frames + padded.narrow(axis, 2, frames.shape[axis])) / 3

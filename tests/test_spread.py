@@ -1,0 +1,82 @@
+"""Error bars of deterministic models, against a model whose errors have a known distribution."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import smoke
+
+from pdeherd.data.dataset import Dataset
+from pdeherd.data.frame_format import FrameFormat
+from pdeherd.evaluation.calibration import calibrate
+from pdeherd.evaluation.spread import variance_factor
+from pdeherd.models.model import Model
+from pdeherd.runtime.world import World
+
+POINTS, SPEED, NOISE = 512, 3, 0.01
+X = 2 * np.pi * np.arange(POINTS) / POINTS
+
+
+class Shifting(Model):
+    """It moves the last frame, as the data do, and knows nothing of their noise."""
+
+    window, most_examples, is_stochastic = 5, 0, False
+
+    def __init__(self, frame):
+        self.frame = frame
+
+    def sample_paths(self, prompts, steps, temperatures):
+        for prompt in prompts:
+            yield torch.stack([prompt.history.values[-1].roll(SPEED * (step + 1), -1) for step in range(steps)])[None]
+
+    def describe(self, folder):
+        return {}
+
+
+def fronts(rng, share, frames):
+    """A run with two moving fronts, and the deviation of its noise. So much of the variance follows their slope."""
+    angle = X + rng.uniform(0, 2 * np.pi) - SPEED * X[1] * np.arange(frames)[:, None, None]
+    clean = np.tanh(5 * np.sin(angle))
+    slope = np.square((1 - clean**2) * np.cos(angle))
+    deviation = NOISE * np.sqrt(np.arange(frames)[:, None, None] * (1 - share + share * slope / slope.mean()))
+    return (clean + deviation * rng.normal(size=clean.shape)).astype(np.float32), deviation[1:]
+
+
+def calibrated(runs):
+    lengths = np.array([len(run) for run in runs])
+    dataset = Dataset("fronts", ("u",), (POINTS,), True, np.arange(len(runs)) % 2, lengths, runs.__getitem__)
+    model = Shifting(FrameFormat.of(dataset))
+    calibrate(model, smoke("data.path=fronts", "recipe=operator"), [{"validation": dataset}], World())
+    return model
+
+
+@pytest.mark.parametrize("share", [0.0, 0.9])
+def test_the_bars_follow_the_true_deviation_at_each_place_and_past_the_validated_steps(share):
+    rng = np.random.default_rng(0)
+    model = calibrated([fronts(rng, share, 13)[0] for _ in range(4)])
+    assert model.calibration.gradient_share == [share]
+    truth, deviation = fronts(rng, share, 41)
+    out = model.forecast(truth[:1], steps=40)
+    assert 0.85 < (out.std / deviation).min() < (out.std / deviation).max() < 1.35
+    assert 0.9 < np.linalg.norm(out.std) / np.linalg.norm(out.mean - truth[1:]) < 1.2
+    assert (np.abs(out.mean - truth[1:]) < 3 * out.std).mean() > 0.995
+    model.calibration = replace(model.calibration, gradient_share=())
+    flat = model.forecast(truth[:1], steps=40)
+    assert ((np.abs(out.mean - truth[1:]) < 3 * flat.std).mean() < 0.98) == (share > 0)
+
+
+def test_the_bars_do_not_vanish_at_steps_that_no_calibrated_rollout_reaches():
+    rng = np.random.default_rng(0)
+    model = calibrated([fronts(rng, 0, frames)[0] for frames in [7] * 15 + [13]])
+    truth, deviation = fronts(rng, 0, 21)
+    np.testing.assert_allclose(model.forecast(truth[:1], steps=20).std, deviation, rtol=0.25)
+
+
+@pytest.mark.parametrize(("rollouts", "systems"), [(8, 2), (400, 100)])
+def test_a_few_heavy_tailed_rollouts_are_as_likely_to_give_too_much_as_too_little(rollouts, systems):
+    """Each of the 2000 columns is one experiment, with log-normal squared errors of mean one."""
+    errors = np.random.default_rng(0).lognormal(-(1.5**2) / 2, 1.5, (rollouts, 1, 2000))
+    plain, raised = (variance_factor(errors, errors**0, each) for each in (None, np.arange(rollouts) % systems))
+    assert 0.95 < np.median(np.sqrt(raised)) < 1.1
+    assert (np.median(np.sqrt(plain)) < 0.9) == (rollouts == 8)
