@@ -1,7 +1,7 @@
 """A dataset's forecasts, which every contender is scored on, and the truth about it that only the peers are told."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +25,7 @@ from pdeherd.runtime.console import progress
 from pdeherd.runtime.world import World
 
 # Takes a batch of cases, where they lie, and the set that they come from.
-Forecaster = Callable[[Sequence[Case], Sequence[Rollout], Cases], Sequence[Values]]
+Forecaster = Callable[[Sequence[Case], Sequence[Rollout], Cases], Iterable[Values]]
 CPU = torch.device("cpu")
 
 

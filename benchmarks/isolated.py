@@ -91,7 +91,7 @@ def warmed_up(contenders: Sequence[Contender], patience: float) -> Iterator[dict
             worker.stop()
 
 
-def in_turns(workers: Sequence[Worker], rounds: int, patience: float) -> Seconds:
+def in_turns(workers: list[Worker], rounds: int, patience: float) -> Seconds:
     """The best seconds per call of each work. Only one process runs at a time."""
     best: Seconds = {}
     for worker in workers * rounds:

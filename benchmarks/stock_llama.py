@@ -94,12 +94,12 @@ class StockGeneration:
         config.eos_token_id = None
         model = LlamaForCausalLM(config).to(DEVICE, self.dtype).eval()
         ids = torch.randint(100, (1, prompt), device=DEVICE)
-        options = {"max_new_tokens": new, "do_sample": True, "temperature": 0.1, "top_k": 0, "pad_token_id": 0}
+        options: dict[str, Any] = {"do_sample": True, "temperature": 0.1, "top_k": 0, "pad_token_id": 0}
         if self.compiled:
             compilation = CompileConfig(mode=COMPILE_MODE, dynamic=False)
             compilation._compile_all_devices = True
             options |= {"cache_implementation": "static", "compile_config": compilation}
-        return {str(self): lambda: model.generate(ids, **options)}
+        return {str(self): lambda: model.generate(ids, max_new_tokens=new, **options)}
 
 
 # FlexAttention has no backward pass on a CPU.
