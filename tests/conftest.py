@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -14,6 +15,11 @@ settings.register_profile("quick", max_examples=40, derandomize=True, deadline=N
 settings.load_profile("quick")
 torch.set_num_threads(1)
 RENDER = report._data_url
+
+
+def pytest_collection_finish():
+    """Each training stage ends with a full garbage collection, which need not visit the imported libraries."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -87,6 +87,13 @@ def test_data_that_were_all_trained_on_are_scored_with_a_statement(copy, tmp_pat
     assert statement in capsys.readouterr().out
 
 
+def test_built_in_data_are_scored_with_their_own_settings(finished, tmp_path):
+    few = {"data.physics.points": 16, "data.physics.frames": 3, "data.shifted": {}, "data.held_out_trajectories": 2}
+    scores = library.evaluate(finished, "advection", few, tmp_path)
+    assert (scores["data"], scores["trajectories"]) == ("advection", 3 * 2)
+    assert "both name the data" in refusal("evaluate", "data=heat", "data.path=u.npy", model=finished.folder)
+
+
 def test_data_in_memory_and_rows_that_are_not_inherited(tmp_path, capsys):
     def labelled(values):
         return xarray.DataArray(values[:, :, 0], dims=("run", "time", "x"), name="u")

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from pdeherd.data.readers.split_names import MAIN_SPLITS
 from pdeherd.data.survey import Survey
 from pdeherd.evaluation.measuring import measure
 from pdeherd.models.storage import Model, load
-from pdeherd.pipeline.in_memory import PREFIX, as_overrides
+from pdeherd.pipeline.in_memory import PREFIX, as_overrides, is_built_in
 from pdeherd.pipeline.run_folder import SplitRecord, settings_of
 from pdeherd.pipeline.splits import Splits, record_of
 from pdeherd.runtime.errors import PdeherdError, unknown
@@ -49,25 +48,25 @@ def evaluate(
     """
     own = dict(settings or {})
     import_named_plugins({"plugins": own.pop("plugins", [])})
-    is_named, revision = isinstance(model, str | PathLike), own.pop("revision", None)
-    stored = StoredModel(model_folder(model, revision) if is_named else model.folder)  # type: ignore[arg-type, union-attr]
+    revision = own.pop("revision", None)
+    folder = model.folder if isinstance(model, Model) else model_folder(model, revision)
+    assert folder, "train and load give every model its folder"
+    stored = StoredModel(folder)
     source = own.get("data.path") if data is None else data
-    if source is not None and "data.axes" not in own:  # the run's data.axes gives way to the labels of new data
+    if source is not None and not is_built_in(data) and "data.axes" not in own:
         unnamed = {key: value for key, value in own.items() if key.removeprefix("data.") not in PATHS}
-        reading = stored.settings(unnamed | {"data.path": PREFIX}).data
-        if contradicts_axes(source, reading):
-            own["data.axes"] = None
+        if contradicts_axes(source, stored.settings(unnamed | {"data.path": PREFIX}).data):
+            own["data.axes"] = None  # the run's axes give way to the labels of the new data
     overrides, _held = as_overrides(data, own, stored.settings)
     resolved = stored.settings(overrides)
     with launched() as world:
         target = world.on_first_rank(lambda: _target(output, stored.run))
-        loaded: Any = model
-        if is_named:
-            loaded = load(stored.folder, device=world.device, precision=resolved.train.precision, compile=False)
-        order = None if resolved.tokenizer.takes_any_grid else loaded.frame
+        if not isinstance(model, Model):
+            model = load(stored.folder, device=world.device, precision=resolved.train.precision, compile=False)
+        order = None if resolved.tokenizer.takes_any_grid else model.frame
         sources = stored.sources(resolved, order, not NAMING_DATA & set(overrides), world)
         held_out = [Splits(data, world) for data in resolved.mixture.held_out]
-        report = measure(loaded, resolved, sources, held_out, world)
+        report = measure(model, resolved, sources, held_out, world)
         title = f"{resolved.recipe} on {report.figures['data']}"
         world.on_first_rank(lambda: report.write(target, title, shareable(resolved)))
         return world.on_first_rank(lambda: json.loads((target / "evaluation.json").read_bytes()))
@@ -133,6 +132,8 @@ class StoredModel:
             base["mixture"] = of_run.mixture.model_dump()
         if NAMING_DATA & set(overrides):
             base["mixture"] = {}
+        if {"data", "data.path"} <= overrides.keys():
+            raise PdeherdError(f"data={overrides['data']} and data.path= both name the data. Give one of them.")
         if "data" in overrides:
             base["data"] = compose({"size": trained.size, "data": overrides.pop("data")}).data.model_dump()
         if path := overrides.get("data.path") or overrides.pop("data.test_path", None):

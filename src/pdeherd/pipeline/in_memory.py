@@ -35,6 +35,10 @@ def is_in_memory(path: str) -> bool:
     return path.startswith(PREFIX)
 
 
+def is_built_in(data: Any) -> bool:
+    return isinstance(data, str) and data in data_names() and not Path(data).exists()
+
+
 def as_overrides(
     data: Any, settings: Mapping[str, Any] | None, resolve: Callable[[Values], Settings], **named: Any
 ) -> tuple[Values, list[InMemory]]:
@@ -43,8 +47,7 @@ def as_overrides(
     `resolve` turns overrides into settings, which say how the objects are read.
     """
     values = dict(settings or {})
-    is_built_in = isinstance(data, str) and data in data_names() and not Path(data).exists()
-    named["data" if is_built_in else "data.path"] = data
+    named["data" if is_built_in(data) else "data.path"] = data
     arguments = {key: value for key, value in named.items() if value is not None}
     if twice := sorted(arguments.keys() & values.keys()):
         raise PdeherdError(f"{twice[0]} is given both as an argument and in settings. Give it once.")
