@@ -1,6 +1,7 @@
 defaults: [{data: heat}, {size: cpu}, _self_]
-description: Continuous tokens and a whole frame per pass, in 1D. The most accurate, and the fastest.
+description: A learned operator under a backbone that predicts a frame per pass, in 1D. The most accurate, and the fastest.
 
+operator: {enabled: true} # its other settings are those of operator.yaml
 tokenizer:
   kind: continuous
   code_size: 64
@@ -9,6 +10,7 @@ model: {objective: next_frame}
 
 by_size:
   cpu:
+    operator: {sharded_points: 130000000}
     train: {steps: 8000}
     evaluation: {ensemble_trajectories: 480}
   base:

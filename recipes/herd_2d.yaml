@@ -1,6 +1,7 @@
 defaults: [{data: wave_2d}, {size: cpu}, _self_]
-description: Continuous tokens and a whole frame per pass, in 2D or 3D.
+description: A learned operator under a backbone that predicts a frame per pass, in 2D or 3D.
 
+operator: {enabled: true} # its other settings are those of operator.yaml
 tokenizer:
   kind: continuous
   code_size: 64
@@ -9,6 +10,7 @@ model: {objective: next_frame}
 
 by_size:
   cpu:
+    operator: {sharded_points: 30000000}
     tokenizer:
       cells: 4
       code_size: 96

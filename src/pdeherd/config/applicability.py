@@ -27,8 +27,15 @@ def unused_keys(settings: "Settings") -> Iterator[tuple[str, str]]:
         yield from because("it needs a backbone=", "finetune.lora_rank", *of_examples)
     if settings.shards.source and not settings.head.kind:
         made = [f"tokenizer.{key}" for key in type(tokenizer).model_fields if key not in PartSettings.model_fields]
-        made += ["shards.views", "shards.megabytes", *(f"data.{key}" for key in GENERATION)]
+        made += ["operator", "shards.views", "shards.megabytes", *(f"data.{key}" for key in GENERATION)]
         yield from because("the shards in shards.source are made already", *made)
+    if not settings.takes_operator:
+        yield "operator", "only a backbone with tokenizer.kind=continuous and model.objective=next_frame has one"
+    elif not settings.operator.enabled:
+        shape = [f"operator.{key}" for key in type(settings.operator).model_fields if key != "enabled"]
+        yield from because("operator.enabled is false", *shape)
+    of_others = "kind", "plugin", "train.packs", "train.activation_checkpointing", "train.points", "train.epochs"
+    yield from because("the operator has no such setting", *(f"operator.{key}" for key in of_others))
     if not tokenizer.is_trained:
         yield "tokenizer.train", f"{recipe} has no tokenizer to train"
     if settings.on_points:

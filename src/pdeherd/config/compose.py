@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pdeherd.config.chosen_parts import for_chosen_parts, keys_of_other_parts, part_keys
-from pdeherd.config.hardware import default_size, with_batch_for_ranks
+from pdeherd.config.hardware import config_under_way, default_size, with_batch_for_ranks
 from pdeherd.config.hints import unknown_key
 from pdeherd.config.overrides import (
     Values,
@@ -21,8 +21,17 @@ from pdeherd.config.overrides import (
 )
 from pdeherd.config.recipes import benchmark_values, data_names, options, recipe_values
 from pdeherd.config.registry import EQUATIONS, import_plugins
-from pdeherd.config.settings import BORROWED, CONFIG_VERSION, MixedData, Settings, applicable, stored_settings
+from pdeherd.config.settings import (
+    BORROWED,
+    CONFIG_VERSION,
+    MixedData,
+    OperatorStageSettings,
+    Settings,
+    applicable,
+    stored_settings,
+)
 from pdeherd.config.yaml_files import is_yaml, read_yaml
+from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.model_folder import backbone_folder, describe
 from pdeherd.runtime.released import is_old_settings, upgraded_settings
@@ -61,6 +70,7 @@ def compose(overrides: Mapping[str, Any], ranks: int | None = None) -> Settings:
     refuse_unused(settings, own, base)
     settings = _with_epochs(settings, own, is_from_recipe=not (is_complete or wanted.get("benchmark")))
     settings = check(Settings, applicable(settings))
+    settings = settings if "operator.enabled" in wanted else _as_begun(settings)
     return settings if "train.batch" in wanted else with_batch_for_ranks(settings, ranks)
 
 
@@ -149,7 +159,23 @@ def _from_recipe(wanted: Values) -> Values:
     values = recipe_values(recipe, size, data) | {"recipe": recipe, "size": size}
     if benchmark:
         values = merged(values, benchmark_values(str(benchmark), recipe, has_files=data == "files"))
-    return _with_backbone(values, wanted) if wanted.get("backbone") else values
+    values = _with_backbone(values, wanted) if wanted.get("backbone") else values
+    return _with_operator(values) if (flatten(values) | wanted).get("operator.enabled") else values
+
+
+def _with_operator(values: Values) -> Values:
+    """The operator under a backbone is that of recipe=operator, which has no sizes above base."""
+    alone = recipe_values("operator", values["size"] if values["size"] in ("smoke", "cpu") else "base")
+    return merged({"operator": without(alone["head"], ["kind"]) | {"train": alone["train"]}}, values)
+
+
+def _as_begun(settings: Settings) -> Settings:
+    """Runs of release 0.4 and before have no operator, and the command that began one must go on with it."""
+    stored = flatten(config_under_way(settings.folder)) if settings.has_operator else {}
+    if not stored or stored.get("operator.enabled"):
+        return settings
+    say(f"operator.enabled=false, as the run in {settings.folder} began.")
+    return settings.model_copy(update={"operator": OperatorStageSettings()})
 
 
 def _with_backbone(values: Values, wanted: Values) -> Values:
@@ -161,7 +187,7 @@ def _with_backbone(values: Values, wanted: Values) -> Values:
     if not (flatten(values) | wanted).get("head.kind"):
         inherited = made_with.model_dump(include={"model", "tokenizer"})
         _refuse_contradictions(flatten(inherited), flatten(values), wanted)
-        return merged(values, inherited)
+        return merged(values, inherited, {"operator": {"enabled": made_with.has_operator}})
     if _data_group(wanted):
         return values
     if not made_with.data.equation:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pdeherd.config.overrides import flatten
+from pdeherd.config.overrides import Values, flatten
 from pdeherd.config.settings import Settings
 from pdeherd.config.yaml_files import read_yaml
 from pdeherd.runtime.console import say
@@ -18,7 +18,7 @@ def with_batch_for_ranks(settings: Settings, ranks: int | None) -> Settings:
     if settings.size != "base":
         return settings
     each, ranks = settings.train.batch, ranks or launched_ranks()
-    if (batch := _batch_of_run(settings.folder)) and batch % each == 0:
+    if (batch := flatten(config_under_way(settings.folder)).get("train.batch")) and batch % each == 0:
         reason = f"as the run in {settings.folder} began"
     else:
         batch, reason = each * ranks, f"which is {each} for each of {ranks} ranks. Set train.batch to choose another"
@@ -27,7 +27,8 @@ def with_batch_for_ranks(settings: Settings, ranks: int | None) -> Settings:
     return settings.model_copy(update={"train": settings.train.model_copy(update={"batch": batch})})
 
 
-def _batch_of_run(folder: Path) -> int | None:
+def config_under_way(folder: Path) -> Values:
+    """It is empty unless the folder holds a run that has made progress."""
     has_progress = any(folder.glob("checkpoints/step-*")) or (folder / "model").exists()
     config = folder / "config.yaml"
-    return flatten(read_yaml(config)).get("train.batch") if has_progress and config.exists() else None
+    return read_yaml(config) if has_progress and config.exists() else {}

@@ -10,7 +10,7 @@ from pydantic import model_validator as validator
 from pdeherd.config.applicability import GENERATION, unused_keys
 from pdeherd.config.chosen_parts import checked_parts
 from pdeherd.config.overrides import Values, check, is_under, without
-from pdeherd.config.parts import HeadSettings, TokenizerSettings
+from pdeherd.config.parts import HeadSettings, OperatorSettings, TokenizerSettings
 from pdeherd.config.registry import EQUATIONS
 from pdeherd.config.section import Section
 from pdeherd.config.training import TrainSettings
@@ -140,6 +140,14 @@ class PretrainSettings(TrainSettings):
     activation_checkpointing: bool = False
 
 
+class OperatorStageSettings(OperatorSettings):
+    """The operator under a backbone. Its shape and its training start from those of recipe=operator."""
+
+    enabled: bool = False
+    sharded_points: PositiveInt | None = None
+    train: PretrainSettings = PretrainSettings()
+
+
 class EvaluationSettings(Section):
     examples: NonNegativeInt | None = None
     history: PositiveInt = 1
@@ -175,6 +183,7 @@ class Settings(Section):
     plugins: Annotated[list[Annotated[str, Field(pattern=r"^\w+(\.\w+)*$")]], BeforeValidator(_listed)] = []
     data: DataSettings = DataSettings()
     mixture: MixtureSettings = MixtureSettings()
+    operator: OperatorStageSettings = OperatorStageSettings()
     tokenizer: SerializeAsAny[TokenizerSettings]
     shards: ShardSettings = ShardSettings()
     model: ModelSettings = ModelSettings()
@@ -209,6 +218,20 @@ class Settings(Section):
 
     def unused(self) -> dict[str, str]:
         return dict(reversed(list(unused_keys(self))))  # the first reason for a key wins
+
+    @property
+    def takes_operator(self) -> bool:
+        return not self.head.kind and (self.tokenizer.kind, self.model.objective) == ("continuous", "next_frame")
+
+    @property
+    def has_operator(self) -> bool:
+        return self.takes_operator and self.operator.enabled
+
+    def of_operator(self, seconds: float | None) -> "Settings":
+        """Those of a run that trains the operator alone, for so long."""
+        head = self.operator.model_dump(include=set(OperatorSettings.model_fields)) | {"kind": "operator"}
+        own = {"recipe": "operator", "head": head, "train": self.operator.train.model_dump() | {"seconds": seconds}}
+        return check(Settings, self.model_dump(include={"size", "seed", "data", "wandb"}) | own)
 
     @property
     def has_mixture(self) -> bool:
@@ -277,9 +300,9 @@ def learnt_by_run(settings: Settings) -> dict[str, Any]:
     of_data = {*PATHS, "shifted", "finer", "label"}
     unlearnt = ["train.activation_checkpointing", "finetune.needs_backbone", "shards.source"]
     unlearnt += ["head.plugin", "tokenizer.plugin", *(f"data.{key}" for key in of_data)]
-    unlearnt += [f"{part}train.{key}" for part in ("", "tokenizer.") for key in _HOW_TO_TRAIN]
+    unlearnt += [f"{part}train.{key}" for part in ("", "tokenizer.", "operator.") for key in _HOW_TO_TRAIN]
     values = without(applicable(settings, keeping=()), unlearnt)
-    sections = "seed", "data", "head", "finetune", "tokenizer", "shards", "model", "train"
+    sections = "seed", "data", "head", "finetune", "operator", "tokenizer", "shards", "model", "train"
     mixture = [data.model_dump(exclude=of_data) for data in settings.mixture.datasets]
     return {name: values[name] for name in sections if name in values} | {"mixture": mixture}
 

@@ -1,4 +1,4 @@
-"""Forecasts that need no network. None of them reads a frame that is scored."""
+"""Forecasts that a model is compared with. None of them reads a frame that is scored."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from pdeherd.data.points import points_of
 from pdeherd.evaluation.cases import Case, Cases
 from pdeherd.evaluation.dmd import DMD, Snapshots
 from pdeherd.evaluation.metrics import Errors
+from pdeherd.models.forecast import Forecast
+from pdeherd.models.model import Model
 
 Totals = Float[np.ndarray, "sums_and_counts channel *space"]
 NAMES = {"persistence": "last frame repeated", "mean": "mean field", "dmd": "DMD"}
@@ -35,6 +37,16 @@ def baselines(cases: Cases, train: Dataset | None = None, validation: Cases | No
         return found
     repeated = Baseline(lambda case: case.last_known[None], "the last frame of the history")
     return {"persistence": repeated, **found, "dmd": best_dmd(train, validation)}
+
+
+def part_alone(name: str, part: Model) -> Baseline:
+    """A model within the one that is scored. Where it runs away, it has no forecast."""
+
+    def forecast(case: Case) -> Values | None:
+        (result,) = part.forecast_all([case.problem], case.steps, 1)
+        return result.mean if isinstance(result, Forecast) else None
+
+    return Baseline(forecast, f"the model's {name} alone")
 
 
 def _same_points(first: Trajectory, second: Trajectory) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import product
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from pdeherd.data.units import Units
 from pdeherd.evaluation.cases import Case, Cases
 from pdeherd.evaluation.metrics import calibration, calibration_sums
 from pdeherd.evaluation.protocol import Protocol
+from pdeherd.evaluation.scores import Outcome, Scores
 from pdeherd.evaluation.sources import SplitSource
 from pdeherd.evaluation.spread import gradient_dependence, variance_factor
 from pdeherd.models.bounds import Runaway
@@ -53,6 +54,22 @@ class Validation:
         """One that runs away has no spread to calibrate, and is left out. The evaluation counts those."""
         results = self.model.forecast_all([case.problem for case in batch], steps, samples, self_test=False)
         return [(each, case) for each, case in zip(results, batch, strict=True) if isinstance(each, Forecast)]
+
+    def blend_errors(self, cases: Cases) -> dict[str, float | None]:
+        """The relative L2 of the central forecast under each of the model's blends. None if one of them ran away."""
+        model = self.model
+
+        def outcomes(blend: str, batch: list[Case]) -> list[Outcome]:
+            model.calibration = replace(model.calibration, blend=blend)
+            results = model.forecast_all([case.problem for case in batch], cases.steps, 1)
+            return [
+                Outcome.of(replace(case, steps=cases.steps), each) for case, each in zip(batch, results, strict=True)
+            ]
+
+        return {
+            blend: Scores(cases, self.over(f"Blend: {blend}", cases, partial(outcomes, blend))).relative_l2()
+            for blend in model.blends
+        }
 
     def temperature_trials(self) -> list[dict[str, Any]]:
         """The scores of each temperature, around the central forecast or the samples' mean, whichever is better."""
@@ -163,10 +180,14 @@ def calibrate(model: Model, settings: Settings, sources: Sequence[SplitSource], 
         count = max(min(count, 8), count * window.steps // (2 * whole.steps))
         each.append(Validation(model, window, whole.at_most(count), own.samples, world))
     model.calibration = Calibration(extent=[0.0] if model.takes_any_grid else each[0].units_and_extent[1].tolist())
-    tried = {}
+    tried: dict[str, Any] = {}
+    if model.blends:  # such a model has one dataset. It is judged on rollouts like those that will be scored
+        errors = each[0].blend_errors(protocol.few(protocol.scored(dataset)))
+        model.calibration = replace(model.calibration, blend=min(errors, key=lambda name: errors[name] or np.inf))
+        tried = {"blend": model.calibration.blend, "blend_trials": errors}
     if model.temperatures:
         trials = pooled([validation.temperature_trials() for validation in each])
-        best, tried = best_trial(trials), {"temperature_trials": trials}
+        best, tried = best_trial(trials), tried | {"temperature_trials": trials}
         model.calibration = replace(model.calibration, temperature=best["temperature"], centred=best["centred"])
     if not (model.is_stochastic or model.frame.axes):
         model.calibration = replace(model.calibration, **each[0].gradient_dependence())  # type: ignore[arg-type]
@@ -174,8 +195,8 @@ def calibrate(model: Model, settings: Settings, sources: Sequence[SplitSource], 
     if model.takes_any_grid:
         steps = min(map(len, tables))
         tables = [np.median([table[:steps].mean(1, keepdims=True) for table in tables], 0)]
-    # A temperature has set the spread already, for the bands to hold. Only what it leaves uncovered is added.
-    model.calibration = replace(model.calibration, spread=tables[0].clip(min=1 if model.temperatures else 0).tolist())
+    # A choice of temperature has set the spread already, for the bands to hold. Only what it leaves uncovered is added.
+    model.calibration = replace(model.calibration, spread=tables[0].clip(min=int(len(model.temperatures) > 1)).tolist())
     if surprises := [surprise for validation in each if not model.is_single for surprise in validation.surprises()]:
         model.calibration = replace(
             model.calibration, surprise=max(LEAST_SURPRISE, float(np.quantile(surprises, FAMILIAR_SHARE)))

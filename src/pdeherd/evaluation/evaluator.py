@@ -11,7 +11,7 @@ from pdeherd.config.settings import DataSettings, EvaluationSettings
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.points import as_points, points_of
 from pdeherd.evaluation import plots
-from pdeherd.evaluation.baselines import NAMES, Baseline, baselines
+from pdeherd.evaluation.baselines import NAMES, Baseline, baselines, part_alone
 from pdeherd.evaluation.cases import Case, Cases
 from pdeherd.evaluation.generation import evaluate_generation
 from pdeherd.evaluation.metrics import calibration, calibration_sums, finite
@@ -179,6 +179,7 @@ class Evaluator:
     def report(self) -> Report:
         settings, protocol, cases, spectrum = self.settings, self.protocol, self.cases, self._spectrum()
         whole, beside = protocol.whole(*self._test), self.baselines(cases)
+        beside |= {name: part_alone(name, part) for name, part in self.model.parts().items()}
         is_longer = whole.frames > cases.frames
         scores = rollouts = self.scores("Evaluating", cases, beside, None if is_longer else spectrum)
         figures = {"data": cases.dataset.name, "truth": self.splits.truth, **self.accuracy(scores)}

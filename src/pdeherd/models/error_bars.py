@@ -29,6 +29,7 @@ class Calibration:
     usual_gradient: Sequence[float] = ()
     extent: Sequence[float] = (0.0,)  # of each channel, from its least value to its greatest
     surprise: float = 2.0  # the self-test's error over the spread, which few familiar systems exceed
+    blend: str | None = None  # which of the model's `blends` makes its forecast
     is_fitted: bool = False  # a run stores its model before it calibrates it
 
 

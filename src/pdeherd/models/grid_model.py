@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from pdeherd.tokenizers.base import GridTokenizer
 
 
 class GridModel(BackboneModel):
+    kind = "grid"
     tokenizer: GridTokenizer
 
     def __init__(self, tokenizer: GridTokenizer, sampler: RolloutSampler, axes: Sequence[int] = ()) -> None:
@@ -26,6 +27,10 @@ class GridModel(BackboneModel):
         self.temperatures, self.can_generate = self.backbone.temperatures, not self.backbone.whole_frames
         if tokenizer.tokens.channels:
             self.any_axes = tuple(axes) or (len(self.frame.grid),)
+
+    @classmethod
+    def assembled(cls, tokenizer: Any, sampler: RolloutSampler, folder: Path, axes: Sequence[int]) -> Self:
+        return cls(tokenizer, sampler, axes)
 
     def describe(self, folder: Path) -> dict[str, Any]:
         return super().describe(folder) | {"axes": self.any_axes or (len(self.frame.grid),)}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,13 +11,16 @@ import torch
 from jaxtyping import Float
 from torch import nn
 
+from pdeherd.config.chosen_parts import checked_parts
+from pdeherd.config.registry import HEADS
 from pdeherd.data.dataset import Trajectory
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.observation import Observation
-from pdeherd.models.backbone_model import describe_backbone
+from pdeherd.models.backbone_model import describe_backbone, described_backbone
 from pdeherd.models.bounds import Paths
 from pdeherd.models.forecast import Forecast
 from pdeherd.models.heads.context_encoder import ContextEncoder, example_tokens
-from pdeherd.models.heads.head import Condition, Head, Request
+from pdeherd.models.heads.head import Condition, Head, HeadConfig, Request
 from pdeherd.models.inputs import as_numbers
 from pdeherd.models.model import Model
 from pdeherd.models.point_model import tokenizer_pictures
@@ -24,12 +28,17 @@ from pdeherd.models.problem import Problem, Prompt, observed
 from pdeherd.runtime.acceleration import matmul_dtype
 from pdeherd.runtime.choices import Precision
 from pdeherd.runtime.errors import PdeherdError
+from pdeherd.runtime.model_folder import WEIGHTS
+from pdeherd.runtime.tensor_files import read_tensors
+from pdeherd.tokenizers.loading import described_tokenizer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 class HeadModel(Model):
+    kind = "head"
+
     def __init__(self, head: Head, context_encoder: ContextEncoder | None, precision: Precision = "auto") -> None:
         self.head, self.context_encoder = head, context_encoder
         self.network = nn.ModuleDict(
@@ -42,6 +51,28 @@ class HeadModel(Model):
         self.fewest_example_frames = context_encoder.frames if context_encoder else 2
         self.device = next(head.parameters()).device
         self.dtype = matmul_dtype(precision, self.device)
+
+    @staticmethod
+    def of(head: Head, context_encoder: ContextEncoder | None, precision: Precision) -> "HeadModel":
+        """Of the class that the head's own code names."""
+        return resolve_name(head.model_class)(head, context_encoder, precision)
+
+    @classmethod
+    def load(
+        cls, folder: Path, description: dict[str, Any], device: torch.device, precision: Precision, compile: bool | None
+    ) -> "HeadModel":
+        shape, settings = checked_parts({"tokenizer": description["shape"], "head": description["head"]})
+        encoder, condition = None, 1
+        if attached := description["attachment"]:
+            reader = described_tokenizer(attached["tokenizer"])
+            backbone, condition = described_backbone(attached, reader), attached["model"]["width"]
+            encoder = ContextEncoder(backbone, reader, description["most_examples"], attached["frames"]).to(device)
+        frame = FrameFormat.from_json(description["frame"])
+        config = HeadConfig(settings, frame, shape, description["window"], condition)
+        tokenizer: Any = description["tokenizer"] and described_tokenizer(description["tokenizer"])
+        model = cls.of(HEADS[settings.kind](config, tokenizer).to(device), encoder, precision)
+        model.network.load_state_dict(read_tensors(folder / WEIGHTS))
+        return model
 
     def describe(self, folder: Path) -> dict[str, Any]:
         config, context_encoder = self.head.config, self.context_encoder

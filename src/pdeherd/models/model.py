@@ -38,6 +38,7 @@ LARGEST_RESULT = 1 << 31  # numbers in the samples of one forecast
 class Model(ABC):
     """A subclass gives its network's paths. Input, units, masks, bounds and error bars are handled here."""
 
+    kind: str  # under which it is stored
     frame: FrameFormat
     network: nn.Module  # all that is stored in model.safetensors
     window: int
@@ -48,6 +49,7 @@ class Model(ABC):
     is_stochastic = True
     any_axes: tuple[int, ...] = ()  # the numbers of space axes that a foundation model has seen
     temperatures: tuple[float, ...] = ()  # for calibration to try. Without any, a temperature only scales the spread
+    blends: tuple[str, ...] = ()  # the ways to combine its parts, of which calibration chooses one
     calibration = Calibration()
     folder: Path | None = None  # where it was loaded from
 
@@ -62,6 +64,10 @@ class Model(ABC):
     def unresolved(self, prompt: Prompt) -> Float[Tensor, " channel"] | None:
         """The root mean square of what the model cannot represent of the history's last frame."""
         return None
+
+    def parts(self) -> dict[str, "Model"]:
+        """The models within it that also forecast alone. They are scored beside it."""
+        return {}
 
     def pictures(self, trajectory: Trajectory) -> dict[str, "Figure"]:
         """Whatever this kind of model has to add to a report."""

@@ -26,6 +26,7 @@ def tokenizer_pictures(tokenizer: Any, trajectory: Trajectory) -> dict[str, "Fig
 
 
 class PointModel(BackboneModel):
+    kind = "points"
     tokenizer: PointTokenizer
 
     def pictures(self, trajectory: Trajectory) -> dict[str, "Figure"]:

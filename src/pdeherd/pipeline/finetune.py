@@ -12,6 +12,7 @@ from pdeherd.evaluation import measuring
 from pdeherd.evaluation.report import Report
 from pdeherd.models import storage
 from pdeherd.models.backbone.lora import add_lora, merge_lora
+from pdeherd.models.head_model import HeadModel
 from pdeherd.models.heads.context_encoder import ContextEncoder
 from pdeherd.models.heads.head import Head, HeadConfig
 from pdeherd.models.heads.task import HeadTask
@@ -79,14 +80,14 @@ class HeadRun(Run):
 
     def untrained(self) -> HeadTask:
         settings, parts = self.settings, self._parts()
-        model = storage.head_model(*parts, settings.train.precision)
+        model = HeadModel.of(*parts, settings.train.precision)
         measuring.check(settings, [self.splits], [], model.most_examples, model.needs_examples)
         path = None if self.splits.is_generated else Path(self.splits.user_data.path).expanduser()
         return HeadTask(*parts, self.datasets, settings, self.world.device, path).train()
 
     def model(self, weights: Weights, device: torch.device) -> storage.Model:
         head, context_encoder = self._parts()
-        model = storage.head_model(
+        model = HeadModel.of(
             head.to(device), context_encoder and context_encoder.to(device), self.settings.train.precision
         )
         model.network.load_state_dict(weights)

@@ -10,6 +10,9 @@ from pdeherd.evaluation.token_loss import token_frequency_loss
 from pdeherd.models import storage
 from pdeherd.models.backbone.pretraining import Pretraining, Start
 from pdeherd.models.backbone.rollout import RolloutSampler
+from pdeherd.models.grid_model import GridModel
+from pdeherd.models.joint.model import JointModel
+from pdeherd.models.point_model import PointModel
 from pdeherd.pipeline.pretrained import Pretrained
 from pdeherd.pipeline.released import BY_ORIGIN, migrate_inputs
 from pdeherd.pipeline.remote import origin_of
@@ -35,6 +38,7 @@ class BackboneRun(Run):
         stages = stages_of(settings, world, self.kept_tokenizer, self.is_earlier)
         shards = [each.shards for each in stages]
         self.tokenizer_folder = shards[0].folder / "tokenizer"
+        self.operator_folder, self.seconds = shards[0].operator_folder(), stages[0].seconds_left
         self.pretraining = Pretraining(settings, shards, self._start(pretrained) if pretrained else None)
         self.axes |= {len(source.tokenizer.frame.grid) for source in self.pretraining.sources}
         self.frames_per_row = self.pretraining.frames_per_row
@@ -69,7 +73,8 @@ class BackboneRun(Run):
         backbone, tokenizer = pretraining.trained(weights).to(device), load_tokenizer(self.tokenizer_folder).to(device)
         # Not compiled: an evaluation has many shapes, each used briefly.
         sampler = RolloutSampler(backbone, pretraining.window, pretraining.most_examples, precision, compile=False)
-        return storage.backbone_model(tokenizer, sampler, sorted(self.axes))
+        kind = JointModel if self.operator_folder else PointModel if tokenizer.shape.takes_points else GridModel
+        return kind.assembled(tokenizer, sampler, self.tokenizer_folder.parent, sorted(self.axes))
 
     def measure(self, model: storage.Model) -> Report:
         report = measuring.measure(model, self.settings, self.sources, self.held_out, self.world)

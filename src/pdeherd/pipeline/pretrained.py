@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-from pdeherd.config.settings import ModelSettings
-from pdeherd.models import storage
 from pdeherd.models.backbone.llama import Backbone
-from pdeherd.models.backbone.objectives import new_backbone
+from pdeherd.models.backbone_model import described_backbone, load_backbone
 from pdeherd.pipeline.run_folder import has_progress
 from pdeherd.runtime.files import checksum
 from pdeherd.runtime.model_folder import WEIGHTS, backbone_folder, describe
@@ -29,6 +27,6 @@ class Pretrained:
 
     def load(self) -> tuple[Backbone, Tokenizer]:
         if not self.is_retired:
-            return storage.load_backbone(self.folder)
-        tokenizer, shape = load_tokenizer(self.folder / "tokenizer"), ModelSettings(**self.description["model"])
-        return new_backbone(shape, tokenizer.tokens, self.description["context"]), tokenizer
+            return load_backbone(self.folder)
+        tokenizer = load_tokenizer(self.folder / "tokenizer")
+        return described_backbone(self.description, tokenizer), tokenizer

@@ -97,11 +97,13 @@ class DecodedSplits:
         places = [(number, row) for number, shard in enumerate(opened) for row in range(len(shard.frames))]
         frames, frame = np.concatenate([shard.frames for shard in opened]), self.tokenizer.frame
 
+        code = self.tokenizer.tokens.code  # any numbers before these describe misses
+
         def read(index: int) -> Values:
             number, row = places[index]
             tokens = np.empty((frames[index], *self.shards.frame_shape), self.shards.dtype)
             self.shards.open(split, number).read_into(tokens, row, view=0, start=0)
-            return frame.units.restore(self.tokenizer.decode(as_tensor(tokens)).cpu().numpy())
+            return frame.units.restore(self.tokenizer.decode(as_tensor(tokens[..., -code:])).cpu().numpy())
 
         environment = np.concatenate([shard.environment for shard in opened])
         described = self.shards.manifest["data"], frame.fields, frame.grid, frame.periodic
@@ -112,9 +114,8 @@ def origin_of(shards: ShardSet, settings: Settings, tokenizer: Tokenizer, world:
     """The run's settings with the data and tokenizer that really made the shards, and what to evaluate on."""
     made_with = shards.manifest["settings"]
     own = settings.data.model_dump(include={*PATHS, "window"})
-    described = check(
-        Settings, settings.model_dump() | {"tokenizer": made_with["tokenizer"], "data": made_with["data"] | own}
-    )
+    parts = {"tokenizer": made_with["tokenizer"], "operator": made_with.get("operator", {})}
+    described = check(Settings, settings.model_dump() | parts | {"data": made_with["data"] | own})
     if described.data.equation or described.data.path:
         splits = Splits.of(described, world, tokenizer.frame, shards.manifest["is_earlier"])
         if splits.key == shards.manifest["data_key"]:

@@ -46,10 +46,12 @@ class Run(ABC):
     sources: Sequence[SplitSource]  # of each dataset
     frames_per_row: float  # the frames in one sample of a batch, divided by the symmetry views of each frame
     tokenizer_folder: Path | None = None  # a trained tokenizer, of which the run keeps a copy
+    operator_folder: Path | None = None  # likewise
 
     def __init__(self, settings: Settings, world: World) -> None:
         self.settings, self.described, self.world = settings, settings, world
         self.folder = folder = settings.folder
+        self.seconds = settings.train.seconds  # that are left for this stage
         check_batch(settings.train, world.size, "train")
         check_batches_are_possible(settings, world)
         if settings.hub.repo:
@@ -116,11 +118,13 @@ class Run(ABC):
         settings, world, folder = self.settings, self.world, self.folder
         task, record = self.untrained(), record_of(self.sources, self.is_earlier)
         world.on_first_rank(self.checkpoints.newest_intact)  # refuses changed data before anything is written
-        world.on_first_rank(lambda: run_folder.claim(folder, settings, self.tokenizer_folder, record))
+        stages = {"tokenizer": self.tokenizer_folder, "operator": self.operator_folder}
+        world.on_first_rank(lambda: run_folder.claim(folder, settings, stages, record))
         count = sum(weight.numel() for weight in task.parameters() if weight.requires_grad)
         say(f"{self.label} {count:,} parameters{'; compiling may hold up the first steps' * settings.train.compile}")
         tracker = Tracker(folder, settings.wandb, shareable(self.described))
         train = within_epochs(settings.train, "train", self.sources, self.frames_per_row)
+        train = train.model_copy(update={"seconds": self.seconds})
         return Training(
             self.label, task, train, world, tracker, self.checkpoints, settings.seed, self._upload_snapshot
         ).run()
@@ -142,7 +146,8 @@ class Run(ABC):
                 "training_steps": last["step"],
                 "training_seconds": last["seconds"],
             }
-            stages = {"tokenizer": read_metrics(self.folder / "tokenizer"), settings.head.kind or "backbone": records}
+            stages = {name: read_metrics(self.folder / name) for name in run_folder.COPIES}
+            stages[settings.head.kind or "backbone"] = records
             report.pictures["losses"] = loss_figure({name: logged for name, logged in stages.items() if logged})
             write_text(self.folder / "model" / "README.md", model_card(model, self.described, report.figures))
             write_json(self.folder / "model" / "evaluation.json", report.figures)

@@ -14,12 +14,16 @@ from pdeherd.config.yaml_files import as_yaml, read_yaml
 from pdeherd.pipeline.in_memory import is_in_memory
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import copy_unless_there, read_versioned, remove, write_text, write_versioned
-from pdeherd.runtime.model_folder import DESCRIPTION, pinned
+from pdeherd.runtime.model_folder import DESCRIPTION, WEIGHTS, pinned
 
 SPLIT = "split.json"
 RESULTS = ("model", "evaluation.json", "report.html")
 CONTENTS = ("config.yaml", SPLIT, "metrics.jsonl", "checkpoints", *RESULTS)
-TOKENIZER_CONTENTS = {"codec.json", "weights.safetensors", "metrics.jsonl"}
+# The trained stages of which a run keeps a copy, with their files.
+COPIES = {
+    "tokenizer": {"codec.json", "weights.safetensors", "metrics.jsonl"},
+    "operator": {DESCRIPTION, WEIGHTS, "metrics.jsonl"},
+}
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,8 @@ def check_free_or_same(folder: Path, settings: Settings) -> None:
     tokenizer = folder / "tokenizer"
     if tokenizer.exists() and not (tokenizer / "codec.json").exists() and _has_tokenizer(settings):
         raise _holds_other(folder, ["tokenizer"])
+    if settings.has_operator and {path.name for path in folder.glob("operator/*")} - COPIES["operator"]:
+        raise _holds_other(folder, ["operator"])
     if not (taken := [name for name in CONTENTS if (folder / name).exists()]):
         return
     if not (has_progress(folder) and _is_run(folder)) and not _has_own_settings(folder):
@@ -121,13 +127,13 @@ def kept_tokenizer(folder: Path, settings: Settings) -> Path | None:
     return tokenizer if has_progress(folder) and _has_tokenizer(settings) and tokenizer.exists() else None
 
 
-def claim(folder: Path, settings: Settings, tokenizer: Path | None, record: SplitRecord) -> None:
+def claim(folder: Path, settings: Settings, stages: dict[str, Path | None], record: SplitRecord) -> None:
     """Write what the run needs to resume. A config.yaml that the user has edited stays as it is."""
-    copy = folder / "tokenizer"
-    if tokenizer and not kept_tokenizer(folder, settings):
-        if _has_own_settings(folder) and {path.name for path in copy.glob("*")} <= TOKENIZER_CONTENTS:
-            remove(copy)  # of a run that stopped before its first checkpoint
-        copy_unless_there(tokenizer, copy)
+    for name, stage in stages.items():
+        if stage and not ((copy := folder / name).exists() and has_progress(folder)):
+            if _has_own_settings(folder) and {path.name for path in copy.glob("*")} <= COPIES[name]:
+                remove(copy)  # of a run that stopped before its first checkpoint
+            copy_unless_there(stage, copy)
     if _has_own_settings(folder) or not (folder / "config.yaml").exists():
         write_text(folder / "config.yaml", as_yaml(as_stored(folder, settings)))
     record.write(folder)

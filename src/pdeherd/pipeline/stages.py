@@ -1,10 +1,11 @@
 """The cached stages before pretraining. Each builds whatever is missing before it."""
 
+import math
 import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,9 @@ from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.readers.split_names import MAIN_SPLITS
 from pdeherd.data.symmetry import Symmetries
+from pdeherd.models.joint.proposer import Proposer
+from pdeherd.models.joint.sharding import MissShardWriter, thinned
+from pdeherd.pipeline.operator_stage import OperatorStage
 from pdeherd.pipeline.run_length import within_epochs
 from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.cache import cache_folder, ensure
@@ -34,18 +38,23 @@ from pdeherd.runtime.files import (
     write_versioned,
 )
 from pdeherd.runtime.hub import PLACEHOLDER
-from pdeherd.runtime.model_folder import backbone_folder, describe
+from pdeherd.runtime.model_folder import DESCRIPTION, WEIGHTS, backbone_folder, describe
 from pdeherd.runtime.templating import render
 from pdeherd.runtime.world import World
 from pdeherd.tokenizers.base import Tokenizer
 from pdeherd.tokenizers.fitting import Fitting
 from pdeherd.tokenizers.loading import frame_of, load_tokenizer
+from pdeherd.tokenizers.misses import MissCoder
 from pdeherd.tokenizers.shard_writer import ShardWriter, index_path, token_dtype
 from pdeherd.tokenizers.shards import ShardSet
 from pdeherd.training.checkpoints import Checkpoints
 from pdeherd.training.loop import Training
 from pdeherd.training.task import SPLITS, Task
-from pdeherd.training.tracking import Tracker
+from pdeherd.training.tracking import Tracker, read_metrics
+
+HELD_OUT_SHARE = 0.1  # of `operator.sharded_points`, for each of the validation and test shards
+CLOSE_ENOUGH = 3.0  # times `tokenizer.tolerance`, which bounds a pooled error and not the mean over frames
+LEAST_SHARE = 0.15  # of `train.seconds`, that the backbone keeps
 
 
 class Stages:
@@ -70,6 +79,27 @@ class Stages:
         return [*data.symmetries, *([] if data.vectors is None else [data.vectors])]
 
     @cached_property
+    def _operator_stage(self) -> OperatorStage:
+        return OperatorStage(self.settings, self.world, self.splits)
+
+    @cached_property
+    def operator_folder(self) -> Path | None:
+        """A run that is under way goes on with its own copy, or without an operator if it began so."""
+        if not self.settings.has_operator:
+            return None
+        if self._given_tokenizer == self.settings.folder / "tokenizer":
+            return kept if (kept := self.settings.folder / "operator").exists() else None
+        return self._operator_stage.folder()
+
+    @property
+    def seconds_left(self) -> float | None:
+        """Of `train.seconds`, for the backbone. Under an operator, that is the budget of all stages together."""
+        if not (seconds := self.settings.train.seconds) or not self.settings.has_operator:
+            return seconds
+        spent = sum(record["seconds"] for record in read_metrics(self.tokenizer_folder)[-1:])
+        return max(LEAST_SHARE * seconds, seconds - spent - self._operator_stage.seconds(self.operator_folder))
+
+    @cached_property
     def tokenizer_run(self) -> Path:
         """The tokenizer's training folder. The finished tokenizer is its `tokenizer` subfolder."""
         settings = self.settings
@@ -78,6 +108,7 @@ class Stages:
             self._symmetries,
             learnt_by_tokenizer(settings.tokenizer),
             settings.seed,
+            *["under an operator"] * settings.has_operator,
         )
         folder = cache_folder() / "tokenizers" / fingerprint(FORMAT_VERSIONS["tokenizer"], inputs, bool(self._view))
         ensure(self.world, folder, (folder / "tokenizer").exists, lambda: self._train_tokenizer(folder))
@@ -101,7 +132,9 @@ class Stages:
             return (tokenizer := TOKENIZERS[settings.tokenizer.kind].untrained(fitting)), tokenizer.task(fitting)
 
         tokenizer, task = untrained()
-        if task is None:
+        # Under an operator the tokens limit little, so principal components are trained further only where it helps.
+        start_error = _error(tokenizer, fitting) if settings.has_operator else math.inf
+        if task is None or world.gather(start_error)[0] <= CLOSE_ENOUGH * getattr(settings.tokenizer, "tolerance", 0):
             world.on_first_rank(lambda: _publish(tokenizer, fitting, folder))
             return
         train = within_epochs(train, "tokenizer.train", [self.splits], 1)
@@ -113,6 +146,8 @@ class Stages:
             tokenizer, task = untrained()  # an engine may have partitioned the one that it trained
             assert task
             task.load_state_dict(weights)
+            if start_error < math.inf and start_error < _error(tokenizer, fitting):
+                tokenizer = untrained()[0]
             _publish(tokenizer.to(world.device), fitting, folder)
 
         world.on_first_rank(publish)
@@ -129,10 +164,11 @@ class Stages:
             from pdeherd.pipeline.remote import open_source
 
             return open_source(settings.shards.source, self.world)
-        tokenizer = self.tokenizer_folder
+        operator, tokenizer = self.operator_folder, self.tokenizer_folder
         inputs = self.splits.training_key, checksum(tokenizer / "weights.safetensors"), self._symmetries
         layout = settings.seed, settings.shards.views, float(settings.shards.megabytes)
-        key = fingerprint(FORMAT_VERSIONS["shards"], inputs, layout)
+        misses = operator and (checksum(operator / WEIGHTS), self._operator_stage.sharded_points)
+        key = fingerprint(FORMAT_VERSIONS["shards"], inputs, layout, misses)
         folder = cache_folder() / "shards" / key
 
         def is_built() -> bool:
@@ -143,16 +179,31 @@ class Stages:
 
         return ShardSet(ensure(self.world, folder, is_built, lambda: self._write_shards(folder, tokenizer)))
 
+    def _for_sharding(self, split: str) -> Dataset:
+        whole = self.splits.for_training(split)
+        if not self.operator_folder:
+            return whole
+        part = thinned(whole, self._operator_stage.sharded_points * (1 if split == "train" else HELD_OUT_SHARE))
+        if split == "train" and len(part) < len(whole):
+            say(f"The backbone trains on {len(part):,} of the {len(whole):,} trajectories, by operator.sharded_points.")
+        return part
+
+    def _writer(self, tokenizer: Any) -> Callable[..., ShardWriter]:
+        if not self.operator_folder:
+            return ShardWriter
+        proposer = Proposer.load(self.operator_folder, self.world.device)
+        return partial(MissShardWriter, proposer=proposer, coder=MissCoder(tokenizer, proposer.summary.miss))
+
     def _write_shards(self, folder: Path, tokenizer_folder: Path) -> None:
         settings, world = self.settings, self.world
         tokenizer = load_tokenizer(tokenizer_folder).to(world.device)
         described: dict[str, Any] = {}
-        datasets = {split: self.splits.for_training(split) for split in MAIN_SPLITS}
-        symmetries = Symmetries.of(settings.data, tokenizer.frame)
+        datasets = {split: self._for_sharding(split) for split in MAIN_SPLITS}
+        symmetries, new_writer = Symmetries.of(settings.data, tokenizer.frame), self._writer(tokenizer)
         for split in MAIN_SPLITS:
             views = settings.shards.views if split == "train" and symmetries and tokenizer.stores_views else 1
             megabytes = settings.shards.megabytes
-            writer = ShardWriter(split, datasets[split], tokenizer, symmetries, views, megabytes, settings.seed)
+            writer = new_writer(split, datasets[split], tokenizer, symmetries, views, megabytes, settings.seed)
 
             def write(name: str, writer: ShardWriter = writer) -> dict[str, Any]:
                 if not _has_shard(folder, name):
@@ -163,7 +214,7 @@ class Stages:
 
         def publish() -> None:
             copy_unless_there(tokenizer_folder, folder / "tokenizer")
-            manifest = {
+            manifest: dict[str, Any] = {
                 "data": datasets["train"].name,
                 "data_key": self.splits.key,
                 "is_earlier": self.splits.is_earlier,
@@ -172,10 +223,14 @@ class Stages:
                     "tokenizer": learnt_by_tokenizer(settings.tokenizer),
                 },
                 "dtype": token_dtype(tokenizer),
-                "frame_shape": [tokenizer.tokens.cell_count, tokenizer.tokens.code],
+                "frame_shape": [writer.tokens.cell_count, writer.tokens.code],
                 "tokenizer_sha256": checksum(tokenizer_folder / "weights.safetensors"),
                 "splits": described,
             }
+            if operator := self.operator_folder:
+                copy_unless_there(operator, folder / "operator")
+                manifest["settings"]["operator"] = learnt_by_run(settings)["operator"]
+                manifest["operator_sha256"] = {name: checksum(operator / name) for name in (DESCRIPTION, WEIGHTS)}
             listing = yaml.safe_dump(manifest["settings"], default_flow_style=None)
             facts = {"manifest": manifest, "report": tokenizer.report, "listing": listing}
             write_text(folder / "README.md", render("shards_card.md", source=PLACEHOLDER, settings=settings, **facts))
@@ -209,6 +264,10 @@ def stages_of(
         if tokenizer.serves((kept := stages(each[0], folder, folder)).splits.for_training("train")):
             return [kept]
     return [stages(each[0])]
+
+
+def _error(tokenizer: Any, fitting: Fitting) -> float:
+    return tokenizer.reconstruction(fitting.validation_frames)["relative_l2"]
 
 
 def _publish(tokenizer: Tokenizer, fitting: Fitting, folder: Path) -> None:

@@ -14,6 +14,10 @@ class NewerFormat(PdeherdError):
     """A file that is sound, but was written by a later release."""
 
 
+class Diverged(PdeherdError):
+    """A training whose loss or weights ran away."""
+
+
 class Interrupted(Exception):
     """A signal stopped the work at a point from which the same command goes on."""
 

@@ -13,7 +13,7 @@ from typing import Any
 from pdeherd.runtime.errors import NewerFormat, PdeherdError
 from pdeherd.runtime.released import upgraded
 
-FORMAT_VERSIONS = {"dataset": 2, "tokenizer": 3, "shards": 1, "checkpoint": 1, "survey": 1, "split": 1, "model": 4}
+FORMAT_VERSIONS = {"dataset": 2, "tokenizer": 3, "shards": 2, "checkpoint": 1, "survey": 1, "split": 1, "model": 5}
 
 
 @contextmanager

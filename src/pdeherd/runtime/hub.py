@@ -16,7 +16,12 @@ FILES: dict[Kind, list[str]] = {
     "model": ["README.md", "pdeherd.json", "config.json", "model.safetensors", "evaluation.json"],
     "dataset": ["README.md", "manifest.json", "train-*.tar", "validation-*.tar", "test-*.tar", "index/*.json"],
 }
-TOKENIZER_FILES = ["tokenizer/codec.json", "tokenizer/weights.safetensors"]
+PART_FILES = [
+    "tokenizer/codec.json",
+    "tokenizer/weights.safetensors",
+    "operator/pdeherd.json",
+    "operator/model.safetensors",
+]
 PLACEHOLDER = "path/to/this/folder"  # in a card's example, until an upload puts the repository's name there
 
 
@@ -56,7 +61,7 @@ def download_model(repo: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 
     with reported(f"download {repo}"):
-        wanted = FILES["model"] + TOKENIZER_FILES
+        wanted = FILES["model"] + PART_FILES
         return Path(snapshot_download(repo, revision=revision, allow_patterns=wanted))
 
 
@@ -72,13 +77,15 @@ def upload(folder: Path, repo: str, kind: Kind, private: bool, message: str) -> 
             raise PdeherdError(f"{repo} exists and is public. Give hub.private=false to publish there.")
         files = {
             path.relative_to(folder).as_posix(): path
-            for pattern in FILES[kind] + TOKENIZER_FILES
+            for pattern in FILES[kind] + PART_FILES
             for path in folder.glob(pattern)
         }
         card = files.pop("README.md").read_text(encoding="utf-8").replace(PLACEHOLDER, repo)
         changes: list[Any] = [CommitOperationAdd(name, path) for name, path in files.items()]
         changes.append(CommitOperationAdd("README.md", card.encode()))
         for name in api.list_repo_files(repo, repo_type=kind):  # an earlier, larger upload must leave nothing behind
-            if name not in (*files, "README.md") and any(fnmatch(name, pattern) for pattern in FILES[kind]):
+            if name not in (*files, "README.md") and any(
+                fnmatch(name, pattern) for pattern in FILES[kind] + PART_FILES
+            ):
                 changes.append(CommitOperationDelete(name))
         return api.create_commit(repo, changes, commit_message=message, repo_type=kind).oid

@@ -1,8 +1,9 @@
-"""Upgrades what releases up to 0.3 stored, as plain data, so that other code knows only today's formats.
+"""Upgrades what earlier releases stored, as plain data, so that other code knows only today's formats.
 
 What cannot be done to plain data, which is dividing a user's files as those releases did, is in pipeline/released.py.
 """
 
+import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -42,8 +43,8 @@ def upgraded(path: Path, kind: str, version: int, content: Content) -> Content:
     """The content of a versioned JSON file."""
     if kind == "tokenizer" and version < 3:
         return _tokenizer(content)
-    if kind == "model" and version < 4:
-        return _model(content, path.parent)
+    if kind == "model" and version < 5:
+        return (_model(content, path.parent) if version < 4 else content) | {"kind": _model_kind(content, path.parent)}
     if kind == "shards" and "is_earlier" not in content:
         return content | {"is_earlier": True, "settings": upgraded_settings(content["settings"])}
     return content
@@ -120,6 +121,16 @@ def _model(content: Content, folder: Path) -> Content:
         "tokenizer": content["tokenizer"] and _tokenizer(content["tokenizer"]),
         "attachment": attachment and attachment | {"tokenizer": _tokenizer(attachment["tokenizer"])},
     }
+
+
+def _model_kind(content: Content, folder: Path) -> str:
+    """Up to release 0.4, a model did not name its kind."""
+    if "head" in content:
+        return "head"
+    with suppress(OSError, ValueError, LookupError):  # damage is reported when the tokenizer is loaded
+        if json.loads((folder / "tokenizer" / "codec.json").read_bytes())["frame"]["axes"]:
+            return "points"
+    return "grid"
 
 
 def _calibration(content: Content, folder: Path) -> Content:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -36,9 +36,15 @@ class FrameTokens:
     channels: int | None = None  # if given, each channel has cells of its own, one channel after another
     mask_code: int = 0  # so many of a cell's last numbers describe its mask; the very last is the share that is masked
     masked_id: int | None = None  # the id of a cell that is wholly masked
+    miss_code: int = 0  # so many of a cell's first numbers describe what an operator missed of the frame
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "periodic", by_axis(self.periodic, self.cells))
+
+    def with_misses(self) -> "FrameTokens":
+        """A miss takes as many numbers as the fields do."""
+        size = self.code - self.mask_code
+        return replace(self, code=self.code + size, miss_code=size)
 
     def fields(self, numbers: Tokens) -> Tokens:
         """Without the numbers that describe the mask."""

@@ -15,7 +15,7 @@ from jaxtyping import Shaped
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.symmetry import Symmetries, View
 from pdeherd.runtime.files import atomic, checksum, write_json
-from pdeherd.tokenizers.base import GridTokenizer, Tokenizer
+from pdeherd.tokenizers.base import FrameTokens, GridTokenizer, Tokenizer
 from pdeherd.tokenizers.points import PointTokenizer
 
 NUMBERS_PER_BATCH = 1 << 20
@@ -37,10 +37,14 @@ class ShardWriter:
     megabytes: float
     seed: int
 
+    @property
+    def tokens(self) -> FrameTokens:
+        return self.tokenizer.tokens
+
     @cached_property
     def shards(self) -> dict[str, list[int]]:
         """The trajectories of each shard. Only an environment larger than a shard is divided."""
-        tokens = self.tokenizer.tokens
+        tokens = self.tokens
         frame_bytes = self.views * tokens.cell_count * tokens.code * np.dtype(token_dtype(self.tokenizer)).itemsize
         row_bytes, limit = frame_bytes * self.dataset.frames + 2048, self.megabytes * 2**20
         shards: list[list[int]] = []
@@ -66,6 +70,10 @@ class ShardWriter:
         values = torch.from_numpy(trajectory.values)
         return torch.stack([values, *(view(values) for view in self._transforms(trajectory.environment))])
 
+    def _encode(self, rows: list[int]) -> Shaped[torch.Tensor, "view time cell code"]:
+        """The trajectories one after another."""
+        return cast(GridTokenizer, self.tokenizer).encode(torch.cat([self._views(row) for row in rows], 1))
+
     @torch.no_grad()
     def _tokenized(self, rows: list[int]) -> Iterator[Shaped[np.ndarray, "view time cell code"]]:
         if isinstance(self.tokenizer, PointTokenizer):
@@ -75,9 +83,8 @@ class ShardWriter:
         numbers = self.views * int(self.dataset.frames.max()) * int(np.prod(self.dataset.frame_shape))
         size = max(1, NUMBERS_PER_BATCH // numbers)
         for first in range(0, len(rows), size):
-            views = [self._views(row) for row in rows[first : first + size]]
-            tokens = cast(GridTokenizer, self.tokenizer).encode(torch.cat(views, 1)).cpu()
-            for piece in tokens.split([view.shape[1] for view in views], 1):
+            batch = rows[first : first + size]
+            for piece in self._encode(batch).cpu().split(self.dataset.frames[batch].tolist(), 1):
                 yield np.ascontiguousarray(piece.numpy(), token_dtype(self.tokenizer))
 
     def write(self, folder: Path, name: str) -> None:

@@ -49,9 +49,22 @@ class ShardSet:
 
     @property
     def origin(self) -> str:
-        """Stands for the data and the tokenizer. Shards that other hardware makes again differ only in rounding."""
+        """Stands for the data, tokenizer and operator. Shards that other hardware makes differ only in rounding."""
         sizes = [self.views("train"), *(entry["trajectories"] for entry in self.entries("train"))]
-        return fingerprint(self.manifest["data_key"], self.manifest["tokenizer_sha256"], sizes)
+        operator = [self.manifest["operator_sha256"]] if self.has_misses else []
+        return fingerprint(self.manifest["data_key"], self.manifest["tokenizer_sha256"], sizes, *operator)
+
+    @property
+    def has_misses(self) -> bool:
+        return "operator_sha256" in self.manifest
+
+    def operator_folder(self) -> Path | None:
+        """Of the operator whose misses the tokens hold."""
+        if not self.has_misses:
+            return None
+        for name, sha256 in self.manifest["operator_sha256"].items():
+            self.verified(self.folder / "operator" / Path(name).name, sha256)
+        return self.folder / "operator"
 
     def entries(self, split: str) -> list[dict[str, Any]]:
         return self.manifest["splits"][split]["shards"]
@@ -74,6 +87,7 @@ class ShardSet:
         return self.verified(self.folder / name, entry["sha256"]), index
 
     def verify(self) -> None:
+        self.operator_folder()
         for split in self.manifest["splits"]:
             for entry in self.entries(split):
                 self.files(entry)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pdeherd.config.settings import TrainSettings
 from pdeherd.runtime.console import progress, say
-from pdeherd.runtime.errors import Interrupted, PdeherdError
+from pdeherd.runtime.errors import Diverged, Interrupted
 from pdeherd.runtime.memory import out_of_memory_as_error
 from pdeherd.runtime.world import World
 from pdeherd.training.batch_size import LESS_MEMORY, check_step_fits
@@ -158,11 +158,11 @@ class Training:
         self.world.on_first_rank(lambda: self.checkpoints.save(self.state, weights, moments))
         self._checkpoint_seconds += time.perf_counter() - began
 
-    def _diverged(self, cause: str) -> PdeherdError:
+    def _diverged(self, cause: str) -> Diverged:
         self.checkpoints.wait()
         good: list[Path] = self.checkpoints.saved()
         kept = f"The last good checkpoint is {good[-1]}." if good else "No checkpoint was written."
-        return PdeherdError(
+        return Diverged(
             f"{self.label} diverged by step {self.state.step}: {cause}. {kept} "
             f"Start a new run with a learning rate below {self.settings.rate:g}."
         )

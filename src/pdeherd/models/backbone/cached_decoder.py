@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from pdeherd.models.backbone.context import Context
 from pdeherd.models.backbone.fused_llama import Cache, FusedLlama
 from pdeherd.models.backbone.layout import row_length
-from pdeherd.models.backbone.llama import Backbone, Hidden, Trajectories
+from pdeherd.models.backbone.llama import Backbone, Hidden, Trajectories, Unit
 from pdeherd.runtime.acceleration import CudaGraph, can_compile, compiled
 from pdeherd.runtime.console import say
 from pdeherd.runtime.memory import is_out_of_memory
@@ -120,17 +120,23 @@ class CachedDecoder:
         history: Frames,
         noise: Float[Tensor, "row unit noise"],
         temperatures: Float[Tensor, " row"],
+        revise: Callable[[int, Unit], Unit] | None = None,
     ) -> Shaped[Tensor, "case draw time cell code"]:
+        """`revise` gets the number of each new unit and its draw, and returns what is read in its place."""
         shape = self.shape
         self.examples.copy_(examples)
         self.history.copy_(history)
         self.noise.copy_(noise)
         self.temperature.copy_(temperatures[:, None, None])
-        with sdpa_kernel(ATTENTION_KERNELS):
-            self.prefill_graph(self._prefill)
-            for _ in range(shape.new_frames * self.lag - 1):
-                self.step_graph(lambda: self.step(self))
         new = self.units[:, (1 + shape.known_frames) * self.lag :]
+        with sdpa_kernel(ATTENTION_KERNELS):
+            for unit in range(shape.new_frames * self.lag):
+                if unit:
+                    self.step_graph(lambda: self.step(self))
+                else:
+                    self.prefill_graph(self._prefill)
+                if revise:
+                    new[:, unit] = revise(unit, new[:, unit])
         return new.reshape(shape.cases, shape.draws, shape.new_frames, *history.shape[2:]).clone()
 
     def _prefill(self) -> None:

@@ -113,7 +113,9 @@ class NextFrame(ContinuousBackbone):
 
     def _size(self, tokens: Trajectories) -> Float[Tensor, "row trajectory 1"]:
         """What a trajectory's errors are relative to."""
-        weighted = self.tokens.fields(tokens) * _cell_weights(self.tokens.known(tokens)).sqrt()
+        weighted = (
+            self.tokens.fields(tokens)[..., self.tokens.miss_code :] * _cell_weights(self.tokens.known(tokens)).sqrt()
+        )
         return _distance(weighted).mean(-1, keepdim=True).clamp(min=0.05)
 
     def _penalty(
@@ -143,16 +145,21 @@ class NextFrame(ContinuousBackbone):
             patterns = fields(self._patterns(hidden, context))
         size, by_cell = self._size(tokens), _cell_weights(known[:, :, 1:].minimum(known[:, :, :-1]))
         weights, gain = present[..., None] * _step_weights(row, *miss.shape[1:3]), by_cell.sqrt()
-        error = _distance(gain * miss) / size
-        energy = _energy_score(gain * miss.detach(), gain * deviation_of(patterns, noise)) / size
-        # Scaled to the error, so that the balance holds however far training has come.
-        typical = (error.detach().mean(2) * present).sum(1) / present.sum(1)
-        misfit = _variance_misfit(miss.detach(), patterns, by_cell) * typical[:, None, None]
-        penalty = self._penalty(hidden, tokens.diff(dim=2), context) / size
-        return {
-            "loss": row_mean(error + penalty + ENERGY_WEIGHT * energy + VARIANCE_WEIGHT * misfit, weights),
-            "step_error": row_mean(error.detach(), weights),
-        }
+        loss, metrics = self._penalty(hidden, tokens.diff(dim=2), context) / size, {}
+        for name, numbers in self._scored_parts().items():
+            own, spread = miss[..., numbers], patterns[..., numbers]
+            error = _distance(gain * own) / size
+            energy = _energy_score(gain * own.detach(), gain * deviation_of(spread, noise)) / size
+            # Scaled to the error, so that the balance holds however far training has come.
+            typical = (error.detach().mean(2) * present).sum(1) / present.sum(1)
+            misfit = _variance_misfit(own.detach(), spread, by_cell) * typical[:, None, None]
+            loss = loss + error + ENERGY_WEIGHT * energy + VARIANCE_WEIGHT * misfit
+            metrics[name] = row_mean(error.detach(), weights)
+        return {"loss": row_mean(loss, weights)} | metrics
+
+    def _scored_parts(self) -> dict[str, slice]:
+        """The numbers of a token that are scored together, by the name under which their error is logged."""
+        return {"step_error": slice(None)}
 
     def draw(
         self,

@@ -62,6 +62,11 @@ class Pretraining:
                 f"The shards hold {tokenizer.shape.kind} tokens, and recipe={self.settings.recipe} needs "
                 f"{self.settings.tokenizer.kind} ones. Choose the recipe that made them."
             )
+        if shards.has_misses and not self.settings.takes_operator:
+            raise PdeherdError(
+                f"The shards hold an operator's misses, which recipe={self.settings.recipe} cannot read. Choose the "
+                "recipe that made them, or make them with operator.enabled=false."
+            )
         return tokenizer
 
     @property
@@ -84,6 +89,7 @@ class Pretraining:
 
     def untrained(self) -> PretrainTask:
         settings, tokens = self.settings, self.tokenizer.tokens
+        tokens = tokens.with_misses() if self.shards[0].has_misses else tokens
         context = row_length(sequences_of((self.most_examples + 1,), self.window), tokens.per_frame)
         torch.manual_seed(settings.seed)
         backbone = new_backbone(settings.model, tokens, context)
@@ -110,7 +116,7 @@ def _take_over(backbone: Backbone, start: Start) -> None:
     """With other tokens, what reads and writes them starts as in a new model, which predicts no change."""
     if backbone.settings != start.backbone.settings:
         raise PdeherdError("The model.* settings are those of the backbone, and cannot be changed. Leave them out.")
-    if start.same_tokens:
+    if start.same_tokens and backbone.tokens.miss_code == start.backbone.tokens.miss_code:
         backbone.load_state_dict(start.backbone.state_dict())
         return
     backbone.model.layers.load_state_dict(start.backbone.model.layers.state_dict())

@@ -1,23 +1,25 @@
 """Autoregressive rollouts of any length from a prompt of tokens."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
 from pdeherd.models.backbone.cached_decoder import Frames, PromptShape
 from pdeherd.models.backbone.decoder_pool import DecoderPool
 from pdeherd.models.backbone.fused_llama import FusedLlama
 from pdeherd.models.backbone.layout import row_length
-from pdeherd.models.backbone.llama import Backbone, Trajectories
+from pdeherd.models.backbone.llama import Backbone, Trajectories, Unit
 from pdeherd.runtime.acceleration import matmul_dtype
 from pdeherd.runtime.choices import Precision
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.tokenizers.base import FrameTokens
 
 Drawn = Shaped[Tensor, "case draw time cell code"]
+# From some paths, counted through all draws of all cases, a step and its drawn frames, to the frames that are read.
+Feedback = Callable[[Int[Tensor, " row"], int, Unit], Unit]
 
 
 class RolloutSampler:
@@ -58,6 +60,7 @@ class RolloutSampler:
         steps: int,
         temperatures: Sequence[float],
         seeds: Sequence[int],
+        feedback: Feedback | None = None,
     ) -> Iterator[tuple[slice, Drawn]]:
         """One rollout of each case at each temperature, from the latest of its `known` frames.
 
@@ -78,7 +81,7 @@ class RolloutSampler:
             size = draws, count * backbone.units_per_frame, backbone.noise_per_unit(tokens)
             noise = torch.stack([torch.randn(size, generator=generator) for generator in generators])
             recent, in_window = recent[:, :, recent.shape[2] - kept :], examples[:, :, start : start + self.window]
-            new = self._continue(tokens, in_window, recent, noise, torch.tensor(temperatures))
+            new = self._continue(tokens, in_window, recent, noise, torch.tensor(temperatures), feedback, done)
             yield slice(done, done + count), scale.undo(new)
             recent, done = torch.cat([recent.expand(-1, draws, -1, -1, -1), new], 2), done + count
 
@@ -89,6 +92,8 @@ class RolloutSampler:
         recent: Shaped[Tensor, "case branch time cell code"],
         noise: Float[Tensor, "case draw unit noise"],
         temperatures: Float[Tensor, " draw"],
+        feedback: Feedback | None,
+        done: int,
     ) -> Drawn:
         """Draws share their prompt in the first window; after it, each has a history of its own."""
         cases, branches = recent.shape[:2]
@@ -103,7 +108,10 @@ class RolloutSampler:
             drawn = noise[rows, own]
             decoder = self.decoders.get(tokens, replace(shape, cases=len(drawn), draws=drawn.shape[1]))
             prompt = examples[torch.arange(rows.start, rows.stop, device=examples.device) // branches]
-            new[rows, own] = decoder.run(prompt, history[rows], drawn.flatten(0, 1), temperatures[rows, own].flatten())
+            paths = torch.arange(len(history) * draws).view(-1, draws)[rows, own].flatten()
+            revise = (lambda step, unit: feedback(paths, done + step, unit)) if feedback else None
+            randomness = drawn.flatten(0, 1), temperatures[rows, own].flatten()
+            new[rows, own] = decoder.run(prompt, history[rows], *randomness, revise)
 
         self.decoders.in_batches(tokens, shape, branches, run)
         return new.view(cases, -1, *new.shape[2:])

@@ -1,0 +1,145 @@
+"""A backbone with a learned operator under it, as users call it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from pdeherd.models.backbone.llama import Trajectories, Unit
+from pdeherd.models.backbone.rollout import RolloutSampler
+from pdeherd.models.bounds import Paths
+from pdeherd.models.grid_model import GridModel
+from pdeherd.models.joint.proposer import Proposer, Values
+from pdeherd.models.model import Model
+from pdeherd.models.operator.network import Codes
+from pdeherd.models.problem import Prompt
+from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
+from pdeherd.tokenizers.misses import MissCoder
+
+OPERATOR, BACKBONE = "operator", "backbone"
+# The next frame is p + a m + b (u - p), for the proposal p and the backbone's miss m and frame u. These are (a, b).
+# Where the mean is the operator's own forecast, the weights serve only to draw the samples.
+BLENDS = {
+    OPERATOR: (0.5, 0.0),
+    "half corrected": (0.5, 0.0),
+    "corrected": (1.0, 0.0),
+    "mixed": (0.5, 0.5),
+    BACKBONE: (0.0, 1.0),
+}
+BOUND = 4.0  # ranges of the data from their middle: far enough for a forecast that gets there to carry a warning
+LARGEST_MISS = 30.0  # in typical misses; a larger one is read as this
+
+
+class JointModel(GridModel):
+    kind = "joint"
+    blends = tuple(BLENDS)
+    tokenizer: ConvolutionalTokenizer
+
+    def __init__(self, tokenizer: ConvolutionalTokenizer, sampler: RolloutSampler, proposer: Proposer) -> None:
+        super().__init__(tokenizer, sampler)
+        self.proposer, self.coder = proposer, MissCoder(tokenizer, proposer.summary.miss)
+        self.temperatures = (1.0,)  # each sample costs the operator's steps, so no others are tried
+
+    @classmethod
+    def assembled(cls, tokenizer: Any, sampler: RolloutSampler, folder: Path, axes: Sequence[int]) -> Self:
+        return cls(tokenizer, sampler, Proposer.load(folder / OPERATOR, sampler.backbone.device))
+
+    def describe(self, folder: Path) -> dict[str, Any]:
+        self.proposer.save(folder / OPERATOR)
+        return super().describe(folder)
+
+    def parts(self) -> dict[str, Model]:
+        return {OPERATOR: self.proposer.model}
+
+    @property
+    def blend(self) -> str:
+        return self.calibration.blend or OPERATOR
+
+    def unresolved(self, prompt: Prompt) -> Float[Tensor, " channel"]:
+        return BLENDS[self.blend][1] * super().unresolved(prompt)
+
+    def sample_paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
+        if self.blend != OPERATOR or all(temperatures):
+            return self._blended(prompts, steps, temperatures)
+        own = torch.stack([path.cpu() for path in self.proposer.model.sample_paths(prompts, steps, [0.0])])
+        paths, is_sample = own.repeat(1, len(temperatures), 1, 1, 1), torch.tensor(temperatures) > 0
+        if any(temperatures):
+            paths[:, is_sample] = self._blended(prompts, steps, [each for each in temperatures if each])
+        return paths
+
+    def _blended(
+        self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]
+    ) -> Float[Tensor, "case path step channel point"]:
+        first, proposer = prompts[0], self.proposer
+        known, codes = len(first.history.values), proposer.codes_of([*each.examples, each.history] for each in prompts)
+        length = min([known + steps + self.window, *(len(example.values) for example in first.examples)])
+        # Two more frames than are read give the first of those its miss.
+        recent = self._tokens([[each.history.values[-self.window - 2 :]] for each in prompts], codes)[:, 0]
+        examples = recent.new_zeros(len(prompts), 0, self.window, *recent.shape[2:])
+        if first.examples:
+            examples = self._tokens([[example.values[:length] for example in each.examples] for each in prompts], codes)
+        loop = ClosedLoop.starting(self, prompts, self._path_codes(first, codes, temperatures), steps)
+        feedback = None if self.blend == BACKBONE else loop.advance
+        seeds, frames = [each.seed for each in prompts], loop.frames.unflatten(0, (len(prompts), -1))[:, :, 2:]
+        prompt = self.coder.tokens, recent[:, -self.window :], examples, known
+        for during, drawn in self.sampler.windows(*prompt, steps, temperatures, seeds, feedback):
+            if not feedback:
+                frames[:, :, during] = self.coder.frames(drawn)
+        return frames.flatten(4)
+
+    def _tokens(self, cases: list[list[Values]], codes: Codes) -> Trajectories:
+        trajectories = [values for case in cases for values in case]
+        misses = self.proposer.misses(trajectories, codes.repeat_interleave(len(cases[0]), 0))
+        return self.encode(torch.stack(trajectories), torch.stack(misses)).unflatten(0, (len(cases), -1))
+
+    def encode(self, frames: Tensor, misses: Tensor) -> Float[Tensor, "*lead cell code"]:
+        limit = LARGEST_MISS * self.coder.size
+        return self.coder.encode(frames, misses.clamp(-limit, limit))
+
+    def _path_codes(self, prompt: Prompt, codes: Codes, temperatures: Sequence[float]) -> Codes:
+        """Where nothing shows the system, each sample takes one of the training data's, so the error bars cover all."""
+        each = codes[:, None].repeat(1, len(temperatures), 1)
+        if not prompt.examples and len(prompt.history.values) == 1:
+            known = codes.new_tensor(self.proposer.summary.codes)
+            samples = [at for at, temperature in enumerate(temperatures) if temperature]
+            each[:, samples] = known[torch.linspace(0, len(known) - 1, len(samples)).long()]
+        return each.flatten(0, 1)
+
+
+@dataclass(frozen=True)
+class ClosedLoop:
+    """The paths of a forecast at full resolution, which the operator and the backbone extend in turn."""
+
+    model: JointModel
+    frames: Float[Tensor, "path time channel *space"]  # on the host, from the last two of the history
+    codes: Codes
+    low: Float[Tensor, "path channel *ones"]
+    high: Float[Tensor, "path channel *ones"]
+
+    @classmethod
+    def starting(cls, model: JointModel, prompts: Sequence[Prompt], codes: Codes, steps: int) -> "ClosedLoop":
+        recent = torch.stack([prompt.history.values[-2:] for prompt in prompts])
+        recent = recent.repeat_interleave(len(codes) // len(prompts), 0)
+        frames = recent.new_full((len(codes), 2 + steps, *recent.shape[2:]), torch.nan)
+        frames[:, 2 - recent.shape[1] : 2] = recent
+        start, summary = recent[:, -1].flatten(2), model.proposer.summary
+        low = start.nan_to_num(torch.inf).amin(2).minimum(torch.tensor(summary.low))
+        high = start.nan_to_num(-torch.inf).amax(2).maximum(torch.tensor(summary.high))
+        middle, reach, shape = (low + high) / 2, BOUND * (high - low), (*low.shape, *[1] * len(model.frame.grid))
+        return cls(model, frames, codes, *((middle + side * reach).view(shape).to(codes.device) for side in (-1, 1)))
+
+    def advance(self, paths: Int[Tensor, " row"], step: int, drawn: Unit) -> Unit:
+        """Make the frame of this step from what the backbone drew. Returns the tokens of that frame and of its miss."""
+        model, (of_miss, of_frame) = self.model, BLENDS[self.model.blend]
+        previous, last = self.frames[paths, step : step + 2].to(drawn.device).unbind(1)
+        proposal = model.proposer.proposals(previous, last, self.codes[paths])
+        frame = proposal + of_miss * model.coder.misses(drawn)
+        if of_frame:
+            frame = frame + of_frame * (model.coder.frames(drawn) - proposal)
+        frame = frame.clamp(self.low[paths], self.high[paths])
+        self.frames[paths, step + 2] = frame.cpu()
+        return model.encode(frame, frame - proposal)

@@ -1,0 +1,114 @@
+"""The operator under a backbone: it proposes each next frame. No other part of a joint model calls the operator."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pdeherd.data.dataset import Dataset
+from pdeherd.data.observation import Observation
+from pdeherd.models.head_model import HeadModel
+from pdeherd.models.operator.head import OperatorHead
+from pdeherd.models.operator.network import Codes
+from pdeherd.nn.scaling import channel_statistics
+from pdeherd.runtime.files import write_versioned
+from pdeherd.runtime.model_folder import DESCRIPTION, WEIGHTS, describe
+from pdeherd.runtime.tensor_files import write_tensors
+
+Frames = Float[Tensor, "row channel *space"]
+Values = Float[Tensor, "time channel *space"]
+NUMBERS_PER_CALL = {"cpu": 1 << 15, "cuda": 1 << 23}  # on a CPU, the operator's activations stay in cache
+FIT_FRAMES = 32  # that a fit steps at once, roughly
+REMEMBERED_CODES = 4096
+SAMPLED_NUMBERS, FEWEST_SAMPLED, MOST_SAMPLED = 1 << 18, 8, 32
+SMALLEST_MISS = 1e-6  # of a field's deviation; anything less is rounding
+
+
+@dataclass(frozen=True)
+class TrainingSummary:
+    """Of the operator on its training data, in the model's units."""
+
+    miss: list[float]  # the size of a typical one in each channel
+    low: list[float]
+    high: list[float]
+    codes: list[list[float]]  # of some systems
+    seconds: float = 0.0  # that it was given of `train.seconds`
+
+
+class Proposer:
+    summary: TrainingSummary
+
+    def __init__(self, model: HeadModel, description: dict[str, Any]) -> None:
+        """`description` is that of the operator as a model of its own."""
+        self.model, self.head, self.description = model, cast(OperatorHead, model.head), description
+        self.frames_per_call = max(1, NUMBERS_PER_CALL[model.device.type] // math.prod(model.frame.shape))
+        self._codes: dict[bytes, Float[Tensor, " code"]] = {}
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> "Proposer":
+        description = describe(folder)
+        proposer = cls(HeadModel.load(folder, description, device, "fp32", False), description)
+        proposer.summary = TrainingSummary(**description["summary"])
+        return proposer
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        write_tensors(folder / WEIGHTS, self.model.network.state_dict())
+        write_versioned(folder / DESCRIPTION, "model", self.description | {"summary": asdict(self.summary)})
+
+    def summarise(self, train: Dataset, seconds: float) -> None:
+        """All channels share one size of miss, relative to their deviations, so that a miss weighs as it matters."""
+        count = SAMPLED_NUMBERS // (self.model.window * math.prod(train.frame_shape))
+        rows = train.spaced_rows(min(max(count, FEWEST_SAMPLED), MOST_SAMPLED))
+        sample = [Observation.of(train[row], slice(self.model.window)) for row in rows]
+        codes, frames = self.codes_of([each] for each in sample), torch.cat([each.values for each in sample])
+        misses = torch.cat([each[1:] for each in self.misses([each.values for each in sample], codes)]).cpu()
+        scale, values = channel_statistics(frames)[1], frames.transpose(0, 1).flatten(1)
+        relative = (misses.flatten(2) / scale[:, None]).square().nanmean().sqrt().nan_to_num()
+        low, high = values.nan_to_num(torch.inf).amin(1), values.nan_to_num(-torch.inf).amax(1)
+        parts = scale * relative.clamp(min=SMALLEST_MISS), low.nan_to_num(0, 0, 0), high.nan_to_num(0, 0, 0), codes
+        self.summary = TrainingSummary(*(part.tolist() for part in parts), seconds)  # type: ignore[call-arg]
+
+    @torch.no_grad()
+    def codes_of(self, systems: Iterable[list[Observation]]) -> Codes:
+        """Each is fitted to some trajectories of a system. A fit is dear, and so is remembered."""
+        if len(self._codes) > REMEMBERED_CODES:
+            self._codes.clear()
+        keys, waiting = list[bytes](), dict[bytes, list[Observation]]()
+
+        def fit() -> None:
+            for _, alike in groupby(waiting, lambda key: [len(each.values) for each in waiting[key]]):
+                own = list(alike)
+                self._codes.update(zip(own, self.head.codes_of([waiting[key] for key in own]), strict=True))
+            waiting.clear()
+
+        for system in systems:
+            keys.append(key := b"".join(hashlib.sha256(each.values.numpy().tobytes()).digest() for each in system))
+            if key not in self._codes:
+                waiting[key] = system
+            if len(waiting) * FIT_FRAMES >= self.frames_per_call:
+                fit()
+        fit()
+        return torch.stack([self._codes[key] for key in keys])
+
+    @torch.no_grad()
+    def proposals(self, previous: Frames, frames: Frames, codes: Codes) -> Frames:
+        """`previous` is NaN where it is not known, and the result is NaN where `frames` is."""
+        pieces = (part.split(self.frames_per_call) for part in (previous, frames, codes))
+        return torch.cat([self.head.next_frames(*piece) for piece in zip(*pieces, strict=True)])
+
+    def misses(self, trajectories: Sequence[Values], codes: Codes) -> list[Values]:
+        """Each frame less its proposal from the two before. The first frame of a trajectory has a miss of zero."""
+        padded = [torch.cat([torch.full_like(each[:1], torch.nan), each]).to(codes.device) for each in trajectories]
+        previous, frames, truth = (torch.cat([each[at : len(each) - 2 + at] for each in padded]) for at in range(3))
+        steps = [len(each) - 1 for each in trajectories]
+        each_step = codes.repeat_interleave(torch.tensor(steps, device=codes.device), 0, output_size=len(truth))
+        misses = truth - self.proposals(previous, frames, each_step) if len(truth) else truth
+        return [torch.cat([truth.new_zeros(1, *truth.shape[1:]), each]) for each in misses.split(steps)]
