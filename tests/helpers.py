@@ -20,7 +20,8 @@ from pdeherd.tokenizers.base import FrameTokens
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
-SMOKE = ["size=smoke", "wandb.mode=disabled"]
+# The operator's stage takes time, so a test that is about it switches it on.
+SMOKE, JOINT = ["size=smoke", "wandb.mode=disabled", "operator.enabled=false"], "operator.enabled=true"
 STAGES = ("generate", "tokenize", "shard", "pretrain", "finetune")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from helpers import ROOT, metrics, pdeherd, refusal, smoke
+from helpers import ROOT, SMOKE, metrics, pdeherd, refusal, smoke
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -102,7 +102,7 @@ def test_text_is_taken_to_the_letter(text):
 def test_python_values_mean_what_their_text_means():
     values = {"data.path": Path("a.nc"), "train": {"rate": np.float64(1e-3), "packs": [(2, 1)]}, "recipe": None}
     text = "data.path=a.nc", "train.rate=1e-3", "train.packs=[[2,1]]"
-    assert compose(values | {"size": "smoke", "wandb.mode": "disabled"}) == smoke(*text)
+    assert compose(values | parse(SMOKE)) == smoke(*text)
 
 
 @pytest.mark.parametrize(

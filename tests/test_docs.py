@@ -62,7 +62,7 @@ def test_the_readme(tmp_path, monkeypatch):
                 )
                 program, *words = shlex.split(planned.splitlines()[-1]) if words == ["demo"] else ["make"]
             if program.endswith("pdeherd"):
-                main(words if words[0] == "forecast" else [*words, *SMOKE, "train.steps=20"])
+                main(words if words[0] == "forecast" else [*words, *SMOKE[:2], "train.steps=20"])
             elif program == "accelerate":
                 subprocess.run([BIN / program, words[0], ROOT / words[1], *words[2:], *SMOKE], check=True)
     assert xarray.load_dataset("next.nc").height.shape == (12, 4, 8)

@@ -9,6 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 from helpers import (
+    JOINT,
     ROOT,
     SMOKE,
     assert_same_weights,
@@ -47,7 +48,7 @@ def commands(hub, *jobs, expect=0):
 
 def test_push_then_load_in_a_new_process_gives_the_same_forecast(hub, tmp_path):
     run = tmp_path / "run"
-    commands(hub, ["pretrain", *SMOKE, "hub.repo=lab/heat", "hub.every=10", f"output={run}"])
+    commands(hub, ["pretrain", *SMOKE, JOINT, "hub.repo=lab/heat", "hub.every=10", f"output={run}"])
     repo = hub.repos["model", "lab/heat"]
     _, early, *_, final = repo["commits"]
     card = repo["commits"][final]["README.md"].decode()

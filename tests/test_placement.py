@@ -31,6 +31,7 @@ def test_the_stand_in_refuses_what_cuda_would():
         "recipe=zebra_1d data=burgers evaluation.generated=2",
         "recipe=zebra_gmm data=wave_b",
         "recipe=herd_2d data.path=ISLAND",
+        "recipe=herd_2d data.path=ISLAND operator.enabled=true",
         "recipe=foundation",
         "recipe=shipped_1d",
         "recipe=adapt backbone=herd-1d data=kuramoto_sivashinsky finetune.lora_rank=2",

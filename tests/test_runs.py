@@ -33,6 +33,7 @@ pytestmark = pytest.mark.xdist_group("runs")
 QUICK = {
     "size": "smoke",
     "wandb.mode": "disabled",
+    "operator.enabled": False,
     "train.steps": 2,
     "tokenizer.train.steps": 2,
     "evaluation.samples": 2,
@@ -195,7 +196,14 @@ def descendants(pid):
 
 @pytest.mark.slow
 def test_term_to_the_whole_process_tree_saves(tmp_path):
-    settings = "size=smoke", "train.steps=100000", "train.log_every=1", "tokenizer.train.steps=2", f"output={tmp_path}"
+    settings = (
+        "size=smoke",
+        "operator.enabled=false",
+        "train.steps=100000",
+        "train.log_every=1",
+        "tokenizer.train.steps=2",
+        f"output={tmp_path}",
+    )
     process = subprocess.Popen([sys.executable, "-m", "pdeherd", "pretrain", *settings], stderr=subprocess.PIPE)
     try:
         while process.poll() is None and not any(log.stat().st_size for log in tmp_path.glob("metrics.jsonl")):

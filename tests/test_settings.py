@@ -96,9 +96,10 @@ def test_a_printed_recipe_is_a_recipe(tmp_path, capsys):
 
 def test_every_setting_is_documented():
     documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/settings.md").read_text()))
-    assert {
-        key.replace("tokenizer.train.", "train.") for key in {*keys_of(Settings), *built_in_part_keys()}
-    } <= documented
+    keys = {
+        re.sub(r"^(tokenizer|operator)\.train\.", "train.", key) for key in {*keys_of(Settings), *built_in_part_keys()}
+    }
+    assert {key.replace("operator.", "head.") for key in keys - documented} <= documented
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_a_two_node_job_is_signalled_requeues_and_ends_bit_equal(tmp_path, empty
     monkeypatch.chdir(tmp_path)
     run, data = tmp_path / AWKWARD, tmp_path / f"{AWKWARD}.npy"
     np.save(data, drifting_waves())
-    settings = ["size=smoke", f"data.path={data}", "engine=zero2", "train.steps=250"]
+    settings = ["size=smoke", "operator.enabled=false", f"data.path={data}", "engine=zero2", "train.steps=250"]
     with cluster():
         pdeherd("submit", *settings, "slurm.nodes=2", output=run)
         job = re.search(r"pretrain as job (\d+)", capsys.readouterr().out)[1]

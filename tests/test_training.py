@@ -208,7 +208,15 @@ def test_a_full_disk_is_reported_and_the_run_goes_on_afterwards(tmp_path, empty_
 
 def test_wandb_is_offline_by_default_and_never_prompts(tmp_path):
     assert "wandb login" in refusal("pretrain", "wandb.mode=online", output=tmp_path / "online")
-    command = [sys.executable, "-m", "pdeherd", "pretrain", SMOKE[0], f"output={tmp_path / 'run'}"]
+    command = [
+        sys.executable,
+        "-m",
+        "pdeherd",
+        "pretrain",
+        SMOKE[0],
+        "operator.enabled=false",
+        f"output={tmp_path / 'run'}",
+    ]
     subprocess.run(command, stdin=subprocess.DEVNULL, check=True, capture_output=True, timeout=120)
     (log,) = tmp_path.glob("run/wandb/offline-run-*/*.wandb")
     assert json.dumps(metrics(tmp_path / "run")[-1]["validation_loss"]).encode() in log.read_bytes()
