@@ -3,15 +3,21 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from helpers import error, randomised
 
 import pdeherd
 from pdeherd.config.parts import OperatorSettings
 from pdeherd.data.frame_format import FrameFormat
+from pdeherd.models.operator.envelope import Envelope
 from pdeherd.models.operator.fitting import fitted_codes
 from pdeherd.models.operator.grid import SpectralGrid
+from pdeherd.models.operator.linear_modes import LinearModes
 from pdeherd.models.operator.network import BOUND, Operator
+from pdeherd.models.operator.sources import SharedSources
 from pdeherd.models.operator.statistics import Statistics
+from pdeherd.models.operator.stiffness import stable_refinement
+from pdeherd.training.soap import Soap, is_renewal
 
 X = 2 * np.pi * np.arange(32) / 32
 BRIEF = {"wandb.mode": "disabled", "train.validations": 1, "train.compile": False, "evaluation.sweep": False}
@@ -111,21 +117,22 @@ def test_gauss_newton_recovers_a_code_and_leaves_an_idle_number_at_its_mean():
 
     truth = torch.tensor([[0.5, -0.7, 0.25]])
     known = torch.tensor([[0.0, 0, 0], [1, 0, 0.5], [0, -1, 0.5], [1, -1, 0]])
-    found = fitted_codes(lambda codes: curve(codes) - curve(truth), known, 1)
+    found = fitted_codes(lambda codes: (curve(codes) - curve(truth))[:, :, None], known, 1)
     torch.testing.assert_close(found, truth, atol=1e-3, rtol=0)
 
 
 def carried(speeds, runs, seed, frames=6):
-    """[run, time, 1, x] of u_t + c u_x = 0.02 u_xx, with that many runs at each speed."""
+    """[run, time, 1, x] of u_t + (c + u) u_x = 0.05 u_xx by the Cole-Hopf transform, with that many runs at each c."""
     rng, k, t = np.random.default_rng(seed), np.arange(1, 4)[:, None, None], np.arange(frames)[:, None]
     speed = np.repeat(speeds, runs)[:, None, None, None]
-    phase = rng.uniform(0, 2 * np.pi, (len(speed), 3, 1, 1))
-    return (np.exp(-0.02 * k**2 * t) * np.sin(k * (X - speed * t) + phase)).sum(1)[:, :, None].astype("f4")
+    phase = k * (X - speed * t) + rng.uniform(0, 2 * np.pi, (len(speed), 3, 1, 1))
+    size = 0.3 * np.exp(-0.05 * k**2 * t) / k
+    return (-0.1 * (size * k * np.cos(phase)).sum(1) / (1 + (size * np.sin(phase)).sum(1)))[:, :, None].astype("f4")
 
 
 @pytest.fixture(scope="module")
 def transport(tmp_path_factory):
-    settings = {"data.axes": "ntcx", "data.per_environment": 2, "data.periodic": True, "train.steps": 150}
+    settings = {"data.axes": "ntcx", "data.per_environment": 2, "data.periodic": True, "train.steps": 200}
     data = carried(np.linspace(-0.3, 0.3, 80), 2, 0)
     return pdeherd.train(data, "operator", tmp_path_factory.mktemp("operator") / "run", BRIEF | settings)
 
@@ -148,6 +155,113 @@ def test_error_bars_match_the_error_with_an_example_and_without(transport, has_e
     spread = np.stack([result.std for result in results])
     assert 0.5 < np.linalg.norm(spread) / np.linalg.norm(miss) < 2
     assert (np.abs(miss) < 3 * spread).mean() > 0.9
+
+
+def ringing(speeds, runs, seed):
+    """[run, time, 1, y, x] of u_tt + 0.1 u_t = c^2 (u_xx + u_yy) from rest, between walls in y."""
+    rng, t = np.random.default_rng(seed), np.arange(8)[:, None, None]
+    ky, kx = np.pi * np.arange(1, 6)[:, None] / 6, 2 * np.pi * np.arange(4) / 8
+    w = np.sqrt(np.repeat(speeds, runs)[:, None, None, None] ** 2 * (ky**2 + kx**2) - 0.05**2)
+    swing = np.exp(-0.05 * t) * (np.cos(w * t) + 0.05 * np.sin(w * t) / w)
+    sizes = rng.normal(size=(len(w), 1, 5, 4)) + 1j * rng.normal(size=(len(w), 1, 5, 4))
+    across, along = np.cos(ky * (np.arange(6) + 0.5)), np.exp(1j * kx[:, None] * np.arange(8))
+    return np.einsum("rtab,ay,bx->rtyx", sizes * swing, across, along).real[:, :, None].astype("f4")
+
+
+def briefly_trained(data, folder, per_environment, steps, **more):
+    settings = {"data.axes": "ntc" + "zyx"[6 - data.ndim :], "data.per_environment": per_environment}
+    settings |= {"data.periodic": ["x"], "train.steps": steps, "evaluation.ensemble_trajectories": 4}
+    return pdeherd.train(data, "operator", folder / "run", BRIEF | settings | more)
+
+
+def test_a_damped_wave_of_a_new_speed_is_solved_from_one_example_without_training(tmp_path):
+    model = briefly_trained(ringing(np.linspace(1, 3, 10), 5, 0), tmp_path, 5, 2)
+    (query, example), other = ringing([4.3], 2, 1), ringing([2.0], 1, 2)[0]
+    assert error(model.forecast(query[:1], [example], 7).mean, query[1:]) < 1e-3
+    assert error(model.forecast(query[:1], [other], 7).mean, query[1:]) > 0.5
+    assert np.abs(model.forecast(query[:1], [example], 1000, 1).mean[-1]).max() < np.abs(query).max()
+
+
+def test_one_linear_system_of_two_fields_needs_no_example():
+    grid, rng = grid_of((32,), True, 2), np.random.default_rng(0)
+    step = torch.linalg.matrix_exp(
+        torch.tensor([[-0.01, 0.4j], [0.9j, -0.03]]).cdouble() * torch.arange(17)[:, None, None]
+    )
+    modes = [grid.modes(torch.tensor(rng.normal(size=(5, 2, 32)))) * (torch.arange(17) < 16)]
+    for _ in range(9):
+        modes.append(torch.einsum("kij,rjk->rik", step, modes[-1]))
+    runs, linear = grid.fields(torch.stack(modes, 1)).float(), LinearModes(grid)
+    linear.start_from([list(runs[1:] + 0.01 * runs[1:] ** 2)])
+    assert not linear
+    linear.start_from([list(runs[1:])])
+    assert error(linear.rollout(torch.zeros(17, 2, 4), [runs[0, :1]], 9), runs[0, 1:]) < 1e-5
+
+
+def forced(systems, runs, seed, strength=0.3):
+    """[run, time, 1, x] of u_t = 0.05 u_xx + a forcing that turns slowly, and that the runs of a system share."""
+    rng, k, t = np.random.default_rng(seed), np.arange(1, 4)[:, None, None], np.arange(8)[:, None]
+
+    def complex_normal(count):
+        return rng.normal(size=(count, 3, 1, 1)) + 1j * rng.normal(size=(count, 3, 1, 1))
+
+    pushes, turning = (np.repeat(each, runs, 0) for each in (complex_normal(systems), complex_normal(systems).real / 9))
+    decay = np.exp(-0.05 * k**2 * t)
+    response = strength * pushes * (np.exp(1j * turning * t) - decay) / (0.05 * k**2 + 1j * turning)
+    modes = complex_normal(systems * runs) * decay + response
+    return (modes * np.exp(1j * k * X)).real.sum(1)[:, :, None].astype("f4")
+
+
+@pytest.mark.parametrize("case", ["forced", "free", "alike from the start"])
+def test_forcing_is_found_only_where_there_is_some(case):
+    starts = torch.tensor(forced(64, 2, 0, 0.3 * (case == "forced"))[:, :2]).unflatten(0, (64, 2))
+    sources = SharedSources(grid_of((32,), True))
+    sources.start_from(starts[:, :1] + 0.01 * starts if case == "alike from the start" else starts)
+    assert bool(sources) == (case == "forced")
+
+
+def test_forcing_is_copied_from_the_example_and_is_in_the_error_bars_without_one(tmp_path):
+    model = briefly_trained(forced(30, 4, 0), tmp_path, 4, 100, **{"head.substeps": 1, "head.single_steps": 1})
+    (query, example), other = forced(1, 2, 1), forced(1, 1, 2)[0]
+    assert error(model.forecast(query[:1], [example], 7).mean, query[1:]) < 0.03
+    assert error(model.forecast(query[:4], [example], 4).mean, query[4:]) < 0.03
+    assert error(model.forecast(query[:1], [other], 7).mean, query[1:]) > 0.3
+    for examples in (None, [example[:3]]):
+        unknown = model.forecast(query[:1], examples, 7)
+        assert 0.4 < np.linalg.norm(unknown.std) / np.linalg.norm(unknown.mean - query[1:]) < 3
+
+
+def test_substeps_are_shortened_until_a_stiff_decay_is_stable():
+    """The midpoint rule is stable on u' = -r u if r times the substep is below two."""
+    operator, start = blank(grid_of((32,), True)), torch.zeros(1, 1, 32)
+    operator.hidden[0][0, 0] = operator.hidden[1][0, 3] = operator.hidden[2][0, 3] = 1
+    for rate, wanted in ((3.0, 1), (7.0, 2), (13.0, 4)):
+        operator.output.shared[0, 0] = -rate
+        assert stable_refinement(operator, start, torch.zeros(1, 2)) == wanted
+
+
+def test_the_envelope_cuts_small_scales_back_and_lets_the_whole_field_grow():
+    envelope = Envelope(grid := grid_of((32,), True))
+    smooth, ripple = (torch.tensor(np.sin(k * X)).float()[None, None] for k in (1, 12))
+    envelope.start_from(frame := smooth + 0.1 * ripple)
+    limited = envelope.limiter(grid.modes(frame))
+    assert error(grid.fields(limited(grid.modes(smooth + 5 * ripple))), smooth + 0.2 * ripple) < 0.01
+    assert error(grid.fields(limited(grid.modes(30 * frame))), 30 * frame) < 1e-5
+
+
+def test_soap_solves_a_badly_conditioned_regression_that_adam_does_not():
+    generator = torch.Generator().manual_seed(0)
+    mixing = torch.linalg.qr(torch.randn(20, 20, generator=generator)).Q * torch.logspace(0, -3, 20)
+    truth, distances = torch.randn(20, generator=generator), []
+    for renews in (True, False):  # in its first basis it is Adam
+        rule, weights = Soap(20, torch.device("cpu"), {}), torch.zeros(20)
+        for step in range(600):
+            if renews and is_renewal(step):
+                rule.renew_basis()
+            inputs = torch.randn(8, 20, generator=generator) @ mixing.T
+            gradient = inputs.T @ F.normalize(inputs @ (weights - truth), dim=0)
+            weights -= 0.05 * (1 - step / 600) * rule.direction(gradient, torch.tensor(step))
+        distances.append(error(weights, truth))
+    assert distances[0] < 0.01 < 0.2 < distances[1]
 
 
 @pytest.mark.slow

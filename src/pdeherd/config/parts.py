@@ -176,3 +176,5 @@ class OperatorSettings(HeadSettings):
     systems: PositiveInt = 32
     substeps: PositiveInt | None = None
     rollout: PositiveInt = 3
+    single_steps: Annotated[float, Field(ge=0, le=1)] = 0.4
+    starts: NonNegativeInt = 0

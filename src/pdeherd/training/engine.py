@@ -103,7 +103,8 @@ class Engine:
         if self._graphs:
             self._graphs.clear()
             self.optimizer.zero_grad()  # the gradients lie in the graphs' memory, and would keep it
-        self.accelerator.free_memory()
+        if self.world.device.type == "cuda" or self.world.engine != "single":  # it takes a full garbage collection
+            self.accelerator.free_memory()
         AcceleratorState._reset_state(reset_partial_state=True)  # a singleton, and the next stage has its own settings
 
 

@@ -16,7 +16,7 @@ Flat = Float[Tensor, " number"]
 LARGEST = 2560  # weights in one covariance: a step takes their square in time, and a new basis their cube
 FIRST_DECAY, SECOND_DECAY, COVARIANCE_DECAY = 0.9, 0.97, 0.997
 SHORTEST_INTERVAL, LONGEST_INTERVAL, INTERVAL_SHARE = 25, 400, 0.15  # steps between two bases, and their share of all
-SHRINKAGE = 0.01  # towards the diagonal, which orders the directions that no gradient has taken yet
+SHRINKAGE = 1e-4  # towards the diagonal, which orders the directions that no gradient has taken yet
 
 
 @cache

@@ -62,6 +62,12 @@ class SpectralGrid:
         lines = [*map(torch.fft.fftfreq, leading), torch.fft.rfftfreq(last)]
         return 2 * torch.pi * torch.stack(torch.meshgrid(lines, indexing="ij")).flatten(1)
 
+    def octaves(self) -> Float[Tensor, "octave mode"]:
+        """One where a mode lies in an octave of wavenumbers. The mean over space is in none."""
+        size = self.wavenumbers().norm(dim=0)
+        octave = (size / size[size > 0].min() + 1e-3).log2().floor()
+        return (octave == torch.arange(int(octave.max()) + 1)[:, None]).float()
+
     def walls(self) -> Float[Tensor, "wall *space"]:
         """For each wall, a field that is one beside it and fades within a few points."""
         places = torch.meshgrid([torch.arange(points) for points in self.shape], indexing="ij")

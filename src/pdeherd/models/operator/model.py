@@ -15,7 +15,7 @@ from pdeherd.models.problem import Problem, observed
 
 
 class OperatorModel(HeadModel):
-    """Its error bars are calibrated with an example. Where nothing shows the system, they also cover its choice."""
+    """Its error bars are calibrated with an example. They are widened for a system or a forcing that none shows."""
 
     head: OperatorHead
 
@@ -29,17 +29,22 @@ class OperatorModel(HeadModel):
         self_test: bool = True,
     ) -> list[Forecast | Runaway]:
         results = super().forecast_all(problems, steps, samples, temperature, self_test)
-        for at, (problem, result) in enumerate(zip(problems, results, strict=True)):
-            is_unknown = not (self.context_encoder or problem.examples) and len(problem.history.values) == 1
-            if is_unknown and samples > 1 and isinstance(result, Forecast):
-                results[at] = self._over_systems(problem, result, 1.0 if temperature is None else temperature)
-        return results
+        if self.context_encoder or samples == 1:
+            return results
+        return [
+            self._widened(problem, result, 1.0 if temperature is None else temperature)
+            if isinstance(result, Forecast)
+            else result
+            for problem, result in zip(problems, results, strict=True)
+        ]
 
-    def _over_systems(self, problem: Problem, result: Forecast, temperature: float) -> Forecast:
+    def _widened(self, problem: Problem, result: Forecast, temperature: float) -> Forecast:
         count, steps, *shape = result.samples.shape
-        spread = self.head.spread_over_systems(observed(problem.history, self.frame.units, False), steps).cpu().numpy()
-        spread = spread * np.reshape(self.frame.units.scale or 1.0, (-1, 1)) * temperature
-        deviations = gaussian_levels(count).numpy() * np.maximum(result.std.reshape(spread.shape), spread)
+        history, *examples = (observed(each, self.frame.units, False) for each in (problem.history, *problem.examples))
+        if (unseen := self.head.spread_of_unseen(history, examples, steps)) is None:
+            return result
+        spread = unseen.cpu().numpy() * np.reshape(self.frame.units.scale or 1.0, (-1, 1)) * temperature
+        deviations = gaussian_levels(count).numpy() * np.maximum(result.std.reshape(steps, shape[0], -1), spread)
         return replace(
             result, samples=(result.mean + deviations.reshape(count, steps, *shape)).astype(result.mean.dtype)
         )

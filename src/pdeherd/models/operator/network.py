@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations
 
 import torch
@@ -11,11 +12,13 @@ from torch import Tensor, nn
 
 from pdeherd.config.parts import OperatorSettings
 from pdeherd.models.operator.bases import SMOOTH_RADIAL, Bases
+from pdeherd.models.operator.envelope import Envelope
 from pdeherd.models.operator.grid import SpectralGrid
 from pdeherd.models.operator.statistics import Statistics
 
 Codes = Float[Tensor, "row code"]
 Frames = Float[Tensor, "row channel *space"]
+Sources = Float[Tensor, "row step 2 channel *space"]  # what is added before a step, and what after it
 State = Complex[Tensor, "row channel mode"]
 Matrices = Complex[Tensor, "*row out channel mode"]
 FEWEST_SUBSTEPS, MOST_SUBSTEPS = {1: 3, 2: 2, 3: 2}, 6  # by the number of axes: they cost little on a line
@@ -56,7 +59,7 @@ class Operator(nn.Module):
         super().__init__()
         self.grid, self.settings = grid, settings
         code, fields = settings.code_size, len(grid.frame.fields)
-        self.pairs = list(combinations(range(fields), 2))
+        self.pairs, self.envelope = list(combinations(range(fields), 2)), Envelope(grid)
         self.register_buffer("scales", torch.ones(5))
         self.register_buffer("extent", torch.ones(fields, *[1] * len(grid.shape)))
         self.register_buffer("is_conserved", torch.zeros_like(self.extent))
@@ -97,6 +100,7 @@ class Operator(nn.Module):
         self.is_conserved.copy_(data.is_conserved.view_as(self.extent))
         self.energy.copy_(data.energy)
         self.places.copy_(data.maps)
+        self.envelope.start_from(data.frames)
         self._follow_scales()
 
     def _follow_scales(self, *_: object) -> None:
@@ -165,32 +169,55 @@ class Operator(nn.Module):
 
         return torch.cat([fixed, *(1 - part.mean(1, keepdim=True) for part in (known, near))], 1), fill
 
+    def _oscillation(self, codes: Codes) -> tuple[Float[Tensor, "row channel 1"], Float[Tensor, "row channel mode"]]:
+        """With an inertia of one, a mode follows u' = 2 cos(frequency) u - previous, which is an oscillator's rule."""
+        inertia = self.shared_inertia().view(-1, 1) * self.friction(codes).cos().square()[..., None]
+        return inertia, 1 + inertia * ((self.change * self.frequency(codes) @ self.bases.dispersion).cos() - 1)
+
+    def linear_rule(self, code: Float[Tensor, "1 code"]) -> Complex[Tensor, "mode channel 2*channel"]:
+        """A step without the pointwise network, as matrices on the modes of the previous frame and of the present."""
+        (inertia,), (swing,) = self._oscillation(code)
+        present = (((1 + inertia) * swing)[:, None] * self._propagator(code, 1.0)[0]).permute(2, 0, 1)
+        return torch.cat([-inertia[:, 0].diag().expand_as(present), present], 2)
+
+    def _integrator(self, codes: Codes, fixed: Frames, substeps: int) -> Callable[[State], State]:
+        """From one frame to the next by Strang's splitting, around the midpoint rule."""
+        if not substeps:
+            return partial(applied, self._propagator(codes, 1.0))
+        half, tendency = self._propagator(codes, 0.5 / substeps), self._tendency(codes, fixed, 1 / substeps)
+
+        def integrate(state: State) -> State:
+            for _ in range(substeps):
+                state = applied(half, state)
+                state = applied(half, state + tendency(state.add(tendency(state), alpha=0.5)))
+            return state
+
+        return integrate
+
     def forward(
-        self, previous: Frames, start: Frames, codes: Codes, steps: int, finer: int = 1
+        self, previous: Frames, start: Frames, codes: Codes, steps: int, finer: int = 1, sources: Sources | None = None
     ) -> Float[Tensor, "row step *frame"]:
         """The frames after `start`, which is NaN where it is masked. `previous` is NaN wherever it is not known.
 
-        `finer` multiplies the number of substeps.
+        `finer` multiplies the number of substeps, and zero leaves out the pointwise network. `sources` are added to the
+        fields, for as many steps as they last.
         """
         grid, is_known = self.grid, ~start.isnan()
         fixed, fill = self._surroundings(is_known)
         averaging = self.is_conserved * is_known / is_known.sum(grid.axes, keepdim=True).clamp(min=1)
         frame, frames = fill(start.nan_to_num()), []
         bound = BOUND * self.extent.maximum(2 * frame.abs().amax(grid.axes, keepdim=True))
-        substeps = finer * self.substeps
-        half, tendency = self._propagator(codes, 0.5 / substeps), self._tendency(codes, fixed, 1 / substeps)
-        # With an inertia of one, a mode follows u' = 2 cos(frequency) u - previous, which is an oscillator's own rule.
-        inertia = self.shared_inertia().view(-1, 1) * self.friction(codes).cos().square()[..., None]
-        swing = 1 + inertia * ((self.change * self.frequency(codes) @ self.bases.dispersion).cos() - 1)
+        integrate, (inertia, swing) = self._integrator(codes, fixed, finer * self.substeps), self._oscillation(codes)
         inertia = inertia.view(bound.shape)
         memory, previous = inertia * ~previous.isnan(), previous.nan_to_num()
-        for _ in range(steps):
-            state = grid.modes(frame)
-            for _ in range(substeps):  # Strang's splitting, around the midpoint rule
-                state = applied(half, state)
-                state = applied(half, state + tendency(state.add(tendency(state), alpha=0.5)))
-            moved = grid.fields(swing * state)
+        # Training has to see an instability, to learn its way out of it.
+        limited = None if torch.is_grad_enabled() or steps == 1 else self.envelope.limiter(grid.modes(frame))
+        for step in range(steps):
+            source = sources[:, step] if sources is not None and step < sources.shape[1] else None
+            state = swing * integrate(grid.modes(frame if source is None else frame + source[:, 0]))
+            moved = grid.fields(limited(state) if limited else state)
             moved = moved + memory * (moved - previous)
+            moved = moved if source is None else moved + source[:, 1]
             drift = ((moved - frame) * averaging).sum(grid.axes, keepdim=True)
             previous, frame = frame, fill((moved - drift).clamp(-bound, bound))
             memory = inertia

@@ -12,8 +12,10 @@ from pdeherd.data.dataset import Dataset
 from pdeherd.models.operator.grid import SpectralGrid
 from pdeherd.nn.masks import filled
 
+Frames = Float[Tensor, "time channel *space"]
 Pairs = Float[Tensor, "pair 2 channel *space"]
 MOST_PAIRS, FEWEST_PAIRS, MOST_NUMBERS = 256, 4, 1 << 21
+FEWEST_SYSTEMS, FEWEST_TRAJECTORIES = 8, 5
 EMPTY_SHARE = 1e-9  # of the energy, in the modes that count as empty
 CONSERVED = 1e-3  # of a field's typical change, which the change of its mean stays below
 REPRODUCIBLE = 0.7  # the correlation between two halves of the data, from which a map counts as a property of the place
@@ -25,6 +27,15 @@ def sampled_pairs(dataset: Dataset) -> Pairs:
     rows, rng = np.linspace(0, len(dataset), count, endpoint=False).astype(int), np.random.default_rng(0)
     firsts = rng.integers(dataset.frames[rows] - 1)
     return torch.stack([torch.tensor(dataset.read(row)[at : at + 2]) for row, at in zip(rows, firsts, strict=True)])
+
+
+def sampled_systems(dataset: Dataset, systems: int, trajectories: int, frames: int) -> list[list[Frames]]:
+    """The first frames of a few trajectories of environments from all over the dataset. Large frames give fewer."""
+    room = MOST_NUMBERS // (math.prod(dataset.frame_shape) * frames * FEWEST_SYSTEMS)
+    trajectories, groups = int(np.clip(room, min(trajectories, FEWEST_TRAJECTORIES), trajectories)), dataset.groups
+    count = min(len(groups), int(np.clip(FEWEST_SYSTEMS * room // trajectories, FEWEST_SYSTEMS, systems)))
+    chosen = (groups[at * len(groups) // count][:trajectories] for at in range(count))
+    return [[torch.tensor(dataset.read(int(row))[:frames]) for row in rows] for rows in chosen]
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,7 @@ class Statistics:
     extent: Float[Tensor, " channel"]
     is_conserved: Bool[Tensor, " channel"]  # whether the field's mean over space never changes
     maps: Float[Tensor, "map *space"]  # the mean of each field and the size of the change; zero if places are alike
+    frames: Float[Tensor, "frame channel *space"]  # with their masks filled
 
     @classmethod
     def of(cls, pairs: Pairs, grid: SpectralGrid) -> "Statistics":
@@ -58,8 +70,9 @@ class Statistics:
         extent = (values.amax(1) - values.amin(1)).clamp(min=1)
         changes = pairs.diff(dim=1).flatten(3)
         is_conserved = changes.nanmean(3).abs().amax((0, 1)) < CONSERVED * changes.square().nanmean((0, 1, 3)).sqrt()
+        wavenumbers = typical, max(highest, 2 * typical)
         return cls(
-            change, roughness, typical, max(highest, 2 * typical), energy.float(), extent, is_conserved, _maps(whole)
+            change, roughness, *wavenumbers, energy.float(), extent, is_conserved, _maps(whole), whole.flatten(0, 1)
         )
 
 

@@ -1,0 +1,131 @@
+"""Linear systems in closed form: each Fourier mode follows its own last two values, by least squares."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from jaxtyping import Bool, Complex, Float
+from torch import Tensor
+
+from pdeherd.models.operator.grid import SpectralGrid
+from pdeherd.models.operator.measured import Measured
+from pdeherd.models.operator.statistics import Frames
+
+Gram = Complex[Tensor, "mode number number"]  # of consecutive frames of a mode, with all their fields in one vector
+Rule = Complex[Tensor, "mode channel earlier"]  # from the earlier frames, oldest first, to the next
+LINEAR = 1e-3  # of what a rule of one order less would miss, the most that a linear system's rule may miss
+ROUNDING = 1e-7  # of float32, which the data are stored in
+MOST_ENTRIES = 1 << 21  # points times the square of the fields, with which the matrices take 150 MB
+TRUST = 100.0  # a mode is fitted where its amplitude is this many times its noise
+
+
+def gram_of(trajectories: Sequence[Frames], grid: SpectralGrid, order: int) -> Gram:
+    """Summed over all runs of `order` + 1 frames."""
+    runs = (grid.modes(each.double()).unfold(0, order + 1, 1) for each in trajectories)
+    vectors = (each.permute(2, 3, 1, 0).flatten(1, 2) for each in runs)
+    first, *others = (each @ each.mH for each in vectors)
+    return sum(others, first)
+
+
+def _energy(gram: Gram) -> Float[Tensor, " mode"]:
+    return gram.diagonal(dim1=1, dim2=2).real.sum(1)
+
+
+def _missed(rule: Rule, gram: Gram) -> Float[Tensor, " mode"]:
+    """The squared error of the rule on the frames of which `gram` was made."""
+    miss = torch.cat([-rule, torch.eye(rule.shape[1]).to(rule).expand(len(rule), -1, -1)], 2)
+    return _energy(miss @ gram @ miss.mH).clamp(min=0)
+
+
+def _ridge(prior: Rule, gram: Gram, weight: Float[Tensor, " mode"]) -> Rule:
+    count = prior.shape[2]
+    inputs, outputs = gram[:, :count, :count], gram[:, count:, :count]
+    shrunk = inputs + (weight + 1e-13 * _energy(inputs) + 1e-100)[:, None, None] * torch.eye(count).to(gram)
+    return prior + torch.linalg.solve(shrunk, outputs - prior @ inputs, left=False)
+
+
+def _rounding(gram: Gram) -> Float[Tensor, " mode"]:
+    return ROUNDING**2 * _energy(gram).mean().expand(len(gram))
+
+
+def refined(prior: Rule, gram: Gram) -> Rule:
+    """The least-squares rule where the frames show it clearly, and the prior where they hold little or are noisy."""
+    noise = _missed(_ridge(prior, gram, _rounding(gram)), gram) + _rounding(gram)
+    # A second pass takes the ridge's bias from the clear modes, and leaves the faint ones near the prior.
+    return _ridge(_ridge(prior, gram, TRUST**2 * noise), gram, TRUST**2 * noise)
+
+
+def _follows_rule(systems: Sequence[Sequence[Frames]], grid: SpectralGrid, order: int) -> bool:
+    """Whether each system has a rule that misses far less than holding the frame, or its change, would."""
+    for trajectories in systems:
+        channels, usable = trajectories[0].shape[1], [each for each in trajectories if len(each) > order]
+        if sum(len(each) - order for each in usable) < order * channels + 3:  # so few frames always have a rule
+            return False
+        gram = gram_of(usable, grid, order)
+        holding = torch.kron(torch.tensor([[1.0]] if order == 1 else [[-1.0, 2.0]]), torch.eye(channels))
+        holding = holding.to(gram).expand(len(gram), -1, -1)
+        if not _missed(_ridge(holding, gram, _rounding(gram)), gram).sum() < LINEAR**2 * _missed(holding, gram).sum():
+            return False
+    return True
+
+
+class LinearModes(Measured):
+    """It is in use only if the training systems are linear, with the same coefficients at every place."""
+
+    order: Tensor | None  # the frames that determine the next
+    starts_at_rest: Bool[Tensor, ""] | None  # with order 2: whether a trajectory's first frame determines its second
+    shared: Float[Tensor, "mode number number 2"] | None  # the Gram matrices of the training data, if of one system
+    shared_start: Float[Tensor, "mode number number 2"] | None
+
+    def __init__(self, grid: SpectralGrid) -> None:
+        super().__init__("order", "starts_at_rest", "shared", "shared_start")
+        self.grid = grid
+
+    def __bool__(self) -> bool:
+        return self.order is not None
+
+    def start_from(self, systems: Sequence[Sequence[Frames]]) -> None:
+        """From some trajectories of some of the training systems."""
+        grid = self.grid
+        if math.prod(grid.periods) * len(grid.frame.fields) ** 2 > MOST_ENTRIES:
+            return
+        order = next((order for order in (1, 2) if _follows_rule(systems, grid, order)), None)
+        if order is None:
+            return
+        starts = [[each[:2] for each in trajectories] for trajectories in systems]
+        self.order = torch.tensor(order)
+        self.starts_at_rest = torch.tensor(order == 2 and _follows_rule(starts, grid, 1))
+        if _follows_rule([every := [each for trajectories in systems for each in trajectories]], grid, order):
+            self.shared = torch.view_as_real(gram_of(every, grid, order))
+            if self.starts_at_rest:
+                self.shared_start = torch.view_as_real(gram_of([each[:2] for each in every], grid, 1))
+
+    def _refined(self, rule: Rule, shared: Tensor | None, trajectories: Sequence[Frames]) -> Rule:
+        order = rule.shape[2] // rule.shape[1]
+        if shared is not None:
+            rule = refined(rule, torch.view_as_complex(shared))
+        usable = [each for each in trajectories if len(each) > order and not each.isnan().any()]
+        return refined(rule, gram_of(usable, self.grid, order)) if usable else rule
+
+    def rollout(
+        self, learnt: Complex[Tensor, "mode channel 2*channel"], known: Sequence[Frames], steps: int
+    ) -> Float[Tensor, "step channel *space"]:
+        """The frames after the last of the `known` trajectories. They refine the `learnt` rule, which is of order 2."""
+        assert self.order is not None
+        grid, learnt, order = self.grid, learnt.cdouble(), int(self.order)
+        rule = self._refined(learnt if order == 2 else _at_rest(learnt), self.shared, known)
+        first = _at_rest(rule) if order == 2 else rule
+        if self.starts_at_rest:
+            first = self._refined(first, self.shared_start, [each[:2] for each in known])
+        recent, frames = grid.modes(known[-1][-order:].double()), []
+        for _ in range(steps):
+            moved = (rule if len(recent) == order else first) @ recent.flatten(0, 1).T[..., None]
+            frames.append(grid.fields(moved[..., 0].T))
+            recent = torch.cat([recent, grid.modes(frames[-1])[None]])[-order:]
+        return torch.stack(frames)
+
+
+def _at_rest(rule: Rule) -> Rule:
+    """The first step of a rule of order 2: at rest, the frame before the start equals the one after it."""
+    previous, present = rule.chunk(2, 2)
+    return torch.linalg.solve_ex(torch.eye(rule.shape[1]).to(rule) - previous, present).result.nan_to_num()
