@@ -13,5 +13,5 @@ by_size:
     train: {steps: 5000, batch: 1}
     evaluation: {trajectories: 120, ensemble_trajectories: 24}
   base:
-    head: {width: 32, filters: 8, fluxes: 4, systems: 256}
-    train: {steps: 6000, batch: 8}
+    head: {width: 24, filters: 6, fluxes: 3, systems: 96}
+    train: {steps: 8000, batch: 8}

@@ -250,7 +250,7 @@ def test_the_envelope_cuts_small_scales_back_and_lets_the_whole_field_grow():
 
 def test_soap_solves_a_badly_conditioned_regression_that_adam_does_not():
     generator = torch.Generator().manual_seed(0)
-    mixing = torch.linalg.qr(torch.randn(20, 20, generator=generator)).Q * torch.logspace(0, -3, 20)
+    mixing = torch.linalg.qr(torch.randn(20, 20, generator=generator)).Q * torch.logspace(0, -2.5, 20)
     truth, distances = torch.randn(20, generator=generator), []
     for renews in (True, False):  # in its first basis it is Adam
         rule, weights = Soap(20, torch.device("cpu"), {}), torch.zeros(20)

@@ -94,13 +94,13 @@ class OperatorHead(Head):
             self._find_structure(split.dataset)
 
     def _find_structure(self, dataset: Dataset) -> None:
-        """Whether the systems are linear, or else forced."""
-        if not self.frame.masked:
-            systems = sampled_systems(dataset, 8, 16, self.config.window)
-            self.linear.start_from([[self._scaled(each) for each in system] for system in systems])
-        if not self.linear and (starts := [each for each in sampled_systems(dataset, 256, 5, 2) if len(each) > 1]):
+        """Whether the systems are forced, or else linear."""
+        if starts := [each for each in sampled_systems(dataset, 256, 5, 2) if len(each) > 1]:
             count = min(map(len, starts))
             self.sources.start_from(self._normalised(torch.stack([torch.stack(each[:count]) for each in starts])))
+        if not (self.sources or self.frame.masked):
+            systems = [list(map(self._scaled, each)) for each in sampled_systems(dataset, 8, 16, self.config.window)]
+            self.linear.start_from(systems, bool(self.operator.has_places))
 
     def _normalised(self, frames: Fields) -> Fields:
         channel = self.grid.axes[0] - 1

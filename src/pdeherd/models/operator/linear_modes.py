@@ -84,17 +84,18 @@ class LinearModes(Measured):
     def __bool__(self) -> bool:
         return self.order is not None
 
-    def start_from(self, systems: Sequence[Sequence[Frames]]) -> None:
+    def start_from(self, systems: Sequence[Sequence[Frames]], places_differ: bool = False) -> None:
         """From some trajectories of some of the training systems."""
         grid = self.grid
         if math.prod(grid.periods) * len(grid.frame.fields) ** 2 > MOST_ENTRIES:
             return
         order = next((order for order in (1, 2) if _follows_rule(systems, grid, order)), None)
-        if order is None:
-            return
         starts = [[each[:2] for each in trajectories] for trajectories in systems]
-        self.order = torch.tensor(order)
-        self.starts_at_rest = torch.tensor(order == 2 and _follows_rule(starts, grid, 1))
+        starts_at_rest = order == 2 and _follows_rule(starts, grid, 1)
+        # A fixed source also makes a rule of order 2, which would need two frames where the network needs one.
+        if order is None or (order == 2 and places_differ and not starts_at_rest):
+            return
+        self.order, self.starts_at_rest = torch.tensor(order), torch.tensor(starts_at_rest)
         if _follows_rule([every := [each for trajectories in systems for each in trajectories]], grid, order):
             self.shared = torch.view_as_real(gram_of(every, grid, order))
             if self.starts_at_rest:
