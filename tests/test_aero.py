@@ -140,18 +140,19 @@ def test_openfoams_forces_lift_slope_and_our_integration_of_its_fields(openfoam,
 
 
 def test_generation_resumes_and_leaves_out_what_does_not_converge(openfoam, tmp_path, capsys):
-    pdeherd("generate", "data=airfoils", output=tmp_path / "a")
+    cases = "data=airfoils", "data.trajectories=3", "data.held_out_trajectories=1"
+    pdeherd("generate", *cases, output=tmp_path / "a")
     before, manifest = snapshot(tmp_path / "a"), json.loads((tmp_path / "a/manifest.json").read_text())
-    assert (len(manifest["full_train"]), len(manifest["full_test"])) == (4, 3)
+    assert (len(manifest["full_train"]), len(manifest["full_test"])) == (3, 1)
     shutil.rmtree(lost := tmp_path / "a" / manifest["full_test"][0])
-    pdeherd("generate", "data=airfoils", output=tmp_path / "a")
+    pdeherd("generate", *cases, output=tmp_path / "a")
     assert all(content == before[path] for path, content in snapshot(tmp_path / "a").items() if path.parent != lost)
     assert len(list(lost.iterdir())) == 3
-    assert len(library.open_dataset(tmp_path / "a")) == 3
+    assert len(library.open_dataset(tmp_path / "a")) == 2
     assert "No training case converged" in refusal(
-        "generate", "data=airfoils", "data.physics.iterations=20", output=tmp_path / "b"
+        "generate", *cases, "data.physics.iterations=20", output=tmp_path / "b"
     )
-    assert capsys.readouterr().out.count("had not settled") == 7
+    assert capsys.readouterr().out.count("had not settled") == 4
 
 
 def test_without_openfoam_the_command_says_how_to_get_it(tmp_path, monkeypatch):

@@ -59,6 +59,8 @@ def test_one_column_is_a_line(tmp_path, header):
         ("0,1,2\n4,4,5\n", "header or values"),
         ("1,5;2,5\n0,5;3,5\n", "'1,5' in row 1, column 1"),
         ("1.5,2,7\n3,4\n", "short row"),
+        ("t,a,b\n0,1,2\n1,3,5\nTotal,4,7\n", "'Total' in row 4"),
+        ("t,a,b\n", "empty row"),
         ("t,x,u\n0,0,1\n0,1,2\n", "coordinates t, x"),
     ],
 )
@@ -81,7 +83,7 @@ def test_sensors_keep_their_clock(tmp_path, form):
 def test_paraview_tables_with_two_faces_and_repeated_points(tmp_path):
     points = np.vstack([SQUARE[:3], SQUARE[:1], SQUARE[:3] + np.array([0, 0, 0.1])])
     for time in (0.05, 0.1, 0.15):
-        columns = {"U:0": time + points[:, 0], "U:1": points[:, 1], "U:2": 0}
+        columns = {"Block Name": "internalMesh", "U:0": time + points[:, 0], "U:1": points[:, 1], "U:2": 0}
         columns |= {f"Points:{axis}": line for axis, line in enumerate(points.T)}
         pandas.DataFrame(columns).to_csv(tmp_path / f"flow_{time}.csv", index=False)
     data = open_dataset(tmp_path)

@@ -5,16 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Int
 
 from pdeherd.config.settings import FileSettings
-from pdeherd.data.dataset import Dataset
+from pdeherd.data.dataset import Dataset, Points
 from pdeherd.data.readers.meshes import Series, Snapshot, numbered_series, read_meshes
 from pdeherd.data.readers.reader import Reader, name_of
 from pdeherd.data.readers.tables import TABLE_SUFFIXES, numbers, read_cells
 from pdeherd.runtime.errors import PdeherdError
 
-_NOT_FIELDS = re.compile(r"Points|Time(Step)?|vtk.*|(Point|Cell) ID|.*_Magnitude")
+_NOT_FIELDS = re.compile(r"Points|Time(Step)?|vtk.*|(Point|Cell) ID|Block Name|.*_Magnitude")
 
 
 class ParaViewTables(Reader):
@@ -42,25 +42,23 @@ def _snapshot(path: Path) -> Snapshot:
     cells = read_cells(path)
     columns, rows = _columns(cells.iloc[0].fillna("").tolist()), cells.iloc[1:]
     rows = rows[(rows.fillna("") != "").any(axis=1)]
-    table = numbers(rows, path)
-    if "Points" not in columns or not len(table) or not np.isfinite(table[:, columns["Points"]]).all():
+    points = numbers(rows.iloc[:, columns.get("Points", [])], path)
+    if not points.size or not np.isfinite(points).all():
         raise PdeherdError(f"{path} does not give the position of every point, in the columns Points:0 to Points:2.")
-    table = _each_point_once(table, columns["Points"])
-    names = [name for name in columns if not _NOT_FIELDS.fullmatch(name)]
-    points = table[:, columns["Points"]]
-    return Snapshot(path.name, points, dict.fromkeys(names, True), lambda name: table[:, columns[name]])
+    kept = _distinct_points(points)
+    is_float = {name: True for name in columns if not _NOT_FIELDS.fullmatch(name)}
+    return Snapshot(path.name, points[kept], is_float, lambda name: numbers(rows.iloc[kept, columns[name]], path))
 
 
-def _each_point_once(table: Float[np.ndarray, "row column"], places: list[int]) -> Float[np.ndarray, "point column"]:
-    """A 2D OpenFOAM case is one cell thick, with the same points on both faces. Blocks repeat their shared points."""
-    points = table[:, places]
-    for axis in range(len(places)):
-        levels, others = np.unique(points[:, axis]), np.delete(points, axis, 1)
-        faces = [np.unique(others[points[:, axis] == level], axis=0) for level in levels[:2]]
-        if len(places) == 3 and len(levels) == 2 and np.array_equal(faces[0], faces[1]):
-            table = table[points[:, axis] == levels[0]]
-            break
-    return table[np.sort(np.unique(table[:, places], axis=0, return_index=True)[1])]
+def _distinct_points(points: Points) -> Int[np.ndarray, " kept"]:
+    """Blocks repeat their shared points. A 2D OpenFOAM case is one cell thick, with the same points on both faces."""
+    kept = np.sort(np.unique(points, axis=0, return_index=True)[1])
+    for axis, line in enumerate(points.T):
+        if points.shape[1] == 3 and len(levels := np.unique(line)) == 2:
+            front, back = (np.unique(np.delete(points[line == level], axis, 1), axis=0) for level in levels)
+            if np.array_equal(front, back):
+                return kept[line[kept] == levels[0]]
+    return kept
 
 
 def _with_times(series: Series) -> Series:

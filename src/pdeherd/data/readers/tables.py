@@ -71,7 +71,7 @@ def numbers(cells: Any, path: Path) -> Float[np.ndarray, "row column"]:
         row, column = next(at for at, cell in np.ndenumerate(text) if not is_number(cell))
         raise PdeherdError(
             f"'{text[row, column]}' in row {cells.index[row] + 1}, column {cells.columns[column] + 1} of {path} is "
-            "not a number. Write plain numbers with a decimal point, or choose the columns of sensors with key."
+            "not a number. Write plain numbers with a decimal point, or choose other columns with key."
         ) from None
 
 
@@ -79,7 +79,7 @@ def seconds(column: Any, path: Path) -> Float[np.ndarray, " row"]:
     """Convert a column of times to numbers. Dates become seconds since 1970."""
     import pandas
 
-    if column.fillna("").map(lambda cell: not cell or is_number(cell)).all():
+    if 2 * sum(map(is_number, column)) >= len(column):  # by the majority, so that an error names the odd cell
         return numbers(column.to_frame(), path)[:, 0]
     dates = pandas.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
     if dates.isna().any():
