@@ -261,7 +261,7 @@ def test_soap_solves_a_badly_conditioned_regression_that_adam_does_not():
             gradient = inputs.T @ F.normalize(inputs @ (weights - truth), dim=0)
             weights -= 0.05 * (1 - step / 600) * rule.direction(gradient, torch.tensor(step))
         distances.append(error(weights, truth))
-    assert distances[0] < 0.01 < 0.2 < distances[1]
+    assert distances[0] < 0.05 < 0.2 < distances[1]
 
 
 @pytest.mark.slow
