@@ -11,8 +11,8 @@ from machine import describe
 
 import pdeherd
 from pdeherd.config.compose import compose
-from pdeherd.config.settings import EvaluationSettings
-from pdeherd.evaluation.cases import make_cases
+from pdeherd.config.settings import DataSettings, EvaluationSettings
+from pdeherd.evaluation.protocol import Protocol
 from pdeherd.evaluation.scores import Outcome
 from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.world import World
@@ -28,7 +28,7 @@ def built_in(model: Any, name: str, split: str) -> None:
     for points, amplitude in GRIDS.items():
         data = Splits(compose({"data": name, "data.physics.points": str(points)}).data, World())[split]
         scaled = replace(data, read=lambda row, data=data, amplitude=amplitude: amplitude * data.read(row))
-        cases = make_cases(scaled, EvaluationSettings(), FRAMES, 1).load(slice(None))
+        cases = Protocol(EvaluationSettings(), DataSettings(equation=name), 1).cases(scaled, FRAMES).load(slice(None))
         forecasts = model.forecast_all([case.problem for case in cases], FRAMES - 1, 1)
         each = [Outcome.of(case, own).errors["forecast"] for case, own in zip(cases, forecasts, strict=True)]
         errors.append(f"{np.mean([own.relative_l2() for own in each]):.4f} on {points} points at {amplitude:g}")

@@ -76,7 +76,7 @@ def _own_mean(case: Case) -> Values | None:
 
 
 def training_mean(train: Dataset) -> Baseline:
-    """At each point. On other meshes, the mean over as many of the nearest pooled points as there are meshes."""
+    """The mean at each point. Where k meshes differ, it is the mean over the k nearest points of all of them."""
     from scipy.spatial import KDTree
 
     first = train[0]
@@ -120,7 +120,7 @@ def _own_dmds() -> list[Baseline]:
 
 
 def _training_dmds(train: Dataset) -> list[Baseline]:
-    """One for each rank, on whole trajectories from all over the split, or on the end of a long one."""
+    """One for each rank, fitted to whole trajectories from all over the split, or to the end of a long one."""
     first = train[0]
     pairs = int(np.clip(DMD_VALUES // first.values[0].size, 16, DMD_PAIRS))
     chosen = map(train.__getitem__, train.spaced_rows(pairs // max(1, int(train.frames.max()) - 1)))
@@ -138,7 +138,7 @@ def _training_dmds(train: Dataset) -> list[Baseline]:
 
 
 def best_dmd(train: Dataset | None, validation: Cases | None) -> Baseline:
-    """Fitted to each case by a fixed rule, unless validation data favour another rank or the training frames."""
+    """The DMD that is fitted to each case, unless another rank or a fit to training frames validates better."""
     candidates = _own_dmds()
     if not (train and validation):
         return candidates[0]

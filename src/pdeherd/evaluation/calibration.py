@@ -13,7 +13,7 @@ from jaxtyping import Float
 from pdeherd.config.settings import Settings
 from pdeherd.data.units import Units
 from pdeherd.evaluation.cases import Case, Cases
-from pdeherd.evaluation.metrics import calibration, calibration_sums
+from pdeherd.evaluation.metrics import ENSEMBLE_SCORES, calibration, calibration_sums, mean_of
 from pdeherd.evaluation.protocol import Protocol
 from pdeherd.evaluation.scores import Outcome, Scores
 from pdeherd.evaluation.sources import SplitSource
@@ -22,12 +22,11 @@ from pdeherd.models.bounds import Runaway
 from pdeherd.models.error_bars import Calibration, squared_gradient
 from pdeherd.models.forecast import Forecast
 from pdeherd.models.model import Model
-from pdeherd.models.self_test import run_trials
+from pdeherd.models.self_test import run_self_tests
 from pdeherd.runtime.world import World
 
 Result = TypeVar("Result")
 ByCentring = dict[bool, tuple[float, Any]]  # the scores of one ensemble, with and without centring
-SCORES = ("relative_l2", "crps", "rmsce", "spread_over_error", "coverage_3_sigma")
 CRPS_TIE, WANTED_COVERAGE = 1.01, 0.978
 CLEARLY_BETTER = 0.97  # averaging samples costs many passes, so it has to beat the central forecast by this much
 LONGEST_ROLLOUT = 64  # frames
@@ -149,8 +148,10 @@ class Validation:
         return np.sqrt(variance_factor(errors, variances, None if len(self.model.temperatures) > 1 else systems))
 
     def surprises(self) -> list[float]:
+        """The self-test's error over its spread, for each case."""
+
         def work(batch: list[Case]) -> list[float]:
-            return [trial.surprise for trial in run_trials(self.model, [case.problem for case in batch]) if trial]
+            return [test.surprise for test in run_self_tests(self.model, [case.problem for case in batch]) if test]
 
         return self.over("Self-test", self.window, work)
 
@@ -163,7 +164,7 @@ def _scores(samples: np.ndarray, truth: np.ndarray) -> tuple[float, Any]:
 
 def _trial(found: list[ByCentring], is_always_centred: bool) -> dict[str, Any]:
     if not found:
-        return {"centred": True} | dict.fromkeys(SCORES)
+        return {"centred": True} | dict.fromkeys(ENSEMBLE_SCORES)
     errors = {way: float(np.mean([each[way][0] for each in found])) for way in (True, False)}
     centred = is_always_centred or not errors[False] < CLEARLY_BETTER * errors[True]
     return {"centred": centred, "relative_l2": errors[centred], **calibration([each[centred][1] for each in found])}
@@ -214,16 +215,14 @@ def pooled(by_dataset: list[list[dict[str, Any]]]) -> list[dict[str, Any]]:
         [each | {"crps": each["crps"] and each["crps"] / low} for each in own]
         for own, low in zip(by_dataset, least, strict=True)
     ]
-    return [alike[0] | averaged(alike, SCORES) for alike in zip(*relative, strict=True)]
-
-
-def averaged(figures: Sequence[dict[str, Any]], names: Sequence[str]) -> dict[str, float | None]:
-    columns = {name: [each[name] for each in figures if each[name] is not None] for name in names}
-    return {name: sum(column) / len(column) if column else None for name, column in columns.items()}
+    return [
+        alike[0] | {name: mean_of(each[name] for each in alike) for name in ENSEMBLE_SCORES}
+        for alike in zip(*relative, strict=True)
+    ]
 
 
 def best_trial(trials: list[dict[str, Any]]) -> dict[str, Any]:
-    """The least CRPS. The score is flat near its minimum, so within a hair of it, error bars that hold come first."""
+    """The one of least CRPS. CRPS is flat near its minimum, so within 1% of it the better coverage wins."""
     if not (scored := [trial for trial in trials if trial["crps"] is not None]):
         return trials[0]
     least = min(trial["crps"] for trial in scored)

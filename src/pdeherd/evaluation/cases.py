@@ -1,21 +1,17 @@
-"""The forecasting problems that a split poses, each with its truth."""
+"""The cases of an evaluation: forecasting problems, each with its truth."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from pdeherd.config.settings import EvaluationSettings
 from pdeherd.data.dataset import Dataset, Trajectory, Values
 from pdeherd.data.points import points_of
-from pdeherd.evaluation.sources import HeldOutEnds
 from pdeherd.models.problem import Problem
-from pdeherd.runtime.errors import PdeherdError
 
-LONGEST_ROLLOUT = 200  # steps; a longer run is scored in consecutive rollouts
 VANISHED = 1e-3  # of the history's size
 BATCH_BYTES, LARGEST_BATCH = 256 << 20, 128
 KNOWN_SHARE, FORECAST_SHARE = 0.3, 0.25  # of a time series
@@ -24,7 +20,7 @@ KNOWN_SHARE, FORECAST_SHARE = 0.3, 0.25  # of a time series
 @dataclass(frozen=True, eq=False)
 class Case:
     problem: Problem
-    truth: Values  # of the sought fields. NaN where masked, and past the trajectory's end
+    truth: Values  # of the target fields. NaN where masked, and past the trajectory's end
     steps: int  # up to that end
     row: int
     newly_unmasked: bool = False  # whether the trajectory has values at points that its history lacks
@@ -42,6 +38,8 @@ class Case:
 
 
 class Rollout(NamedTuple):
+    """Where a case starts."""
+
     group: int  # the environment, by its place in the dataset's groups
     place: int  # the trajectory, by its place in that group
     first: int  # the first frame of the history
@@ -54,7 +52,7 @@ class Span(NamedTuple):
 
 
 def with_gaps(case: Case, at_end: bool = False) -> Case:
-    """A time series with some of its values hidden, and sought: at random, or at its end."""
+    """A time series whose targets are some of its values, hidden at random or at its end."""
     whole = case.problem.history
     times = points_of(whole)
     if at_end:
@@ -69,12 +67,12 @@ def with_gaps(case: Case, at_end: bool = False) -> Case:
 
 @dataclass(frozen=True)
 class Cases:
-    """Each rollout goes on from `history` frames, beside the next trajectories of its environment."""
+    """Each rollout starts from `history` frames. Its examples are the next trajectories of its environment."""
 
     dataset: Dataset
     rollouts: list[Rollout]
     examples: int  # the most that a case is given
-    history: int  # zero where the one frame of a trajectory is what is sought
+    history: int  # zero for steady problems and time series, whose one frame is the target
     frames: int  # of the longest case, with its history
     example_frames: int
     piece: int = 0  # if given, examples lie a whole number of so many frames earlier in the query's own run
@@ -102,11 +100,11 @@ class Cases:
         return replace(self, rollouts=[rollout for rollout in self.rollouts if keep(rollout)])
 
     def at_most(self, count: int) -> "Cases":
-        return replace(self, rollouts=[self.rollouts[index] for index in _spread(len(self), count)])
+        return replace(self, rollouts=[self.rollouts[index] for index in _evenly_spaced(len(self), count)])
 
     def of_trajectories(self, count: int) -> "Cases":
         """All rollouts of at most so many trajectories."""
-        chosen = {self.rows[index] for index in _spread(len(self.rows), count)}
+        chosen = {self.rows[index] for index in _evenly_spaced(len(self.rows), count)}
         return self.where(lambda rollout: self.row(rollout) in chosen)
 
     def with_history(self, history: int) -> "Cases":
@@ -153,7 +151,7 @@ class Cases:
         is_unknown = np.broadcast_to(is_unknown[:inputs].any(0), future.shape[1:]) if inputs else is_unknown
         truth[: len(future)] = np.where(is_unknown, np.nan, future)
         newly_unmasked = not np.isnan(future[:, is_unknown]).all()
-        if inputs:  # a steady case is posed without its solution
+        if inputs:  # the model must not see a steady case's solution
             history.values[:, inputs:] *= 0
         examples = [self._read(span) for span in self.example_spans(rollout)]
         problem = Problem(history, examples, seed=row + len(self.dataset) * rollout.first)
@@ -163,81 +161,5 @@ class Cases:
         return Case(problem, truth, len(future), row, newly_unmasked)
 
 
-def _spread(total: int, count: int) -> list[int]:
+def _evenly_spaced(total: int, count: int) -> list[int]:
     return np.linspace(0, total, min(count, total), endpoint=False).astype(int).tolist()
-
-
-def make_cases(
-    dataset: Dataset,
-    settings: EvaluationSettings,
-    frames: int,
-    most_examples: int,
-    needs_examples: bool = False,
-    *,
-    window: int = 0,
-    horizon: int | None = None,
-    ends: HeldOutEnds | None = None,
-) -> Cases:
-    """Cases of up to `frames` frames: the start of each trajectory, and all of a lone or very long one.
-
-    Examples are as long as the cases, and at least a `window`; or they end at the `horizon`.
-    """
-    history = 0 if dataset.inputs or dataset.is_series else settings.history
-    starts = np.maximum(0, ends.firsts - history) if ends else np.zeros(len(dataset), int)
-    frames = min(frames, int((dataset.frames - starts).max()))
-    if history >= frames:
-        raise PdeherdError(f"evaluation.history={history} leaves nothing to predict of {frames} frames.")
-    if (settings.examples or 0) > most_examples:
-        raise PdeherdError(
-            f"evaluation.examples={settings.examples}, but the model's context holds {most_examples}. "
-            "Ask for fewer, or pretrain with longer train.packs."
-        )
-    notes, kept = [], np.flatnonzero(dataset.frames > history)
-    if short := np.flatnonzero(dataset.frames <= history).tolist():
-        notes.append(f"Left out, with no frame after the history: {_named(dataset, short)}.")
-        dataset, starts = dataset.select(kept), starts[kept]
-    dataset, ahead = replace(dataset, read=lru_cache(8)(dataset.read)), dataset.frames - history
-    is_lone = bool(ends) or len(dataset) == 1 or (needs_examples and len(dataset.groups) == len(dataset))
-    reach = np.where((ahead > LONGEST_ROLLOUT) | is_lone, ahead, 1)
-    rollouts = [
-        Rollout(group, place, first)
-        for group, rows in enumerate(dataset.groups)
-        for place, row in enumerate(rows)
-        for first in range(starts[row], reach[row], frames - history)
-    ]
-    if len(rollouts) > len(dataset):
-        notes.append(f"Long runs are cut into consecutive rollouts of {frames - history} steps.")
-    usual = most_examples if needs_examples else min(1, most_examples)
-    examples = usual if settings.examples is None else settings.examples
-    cases = Cases(
-        dataset, rollouts, examples, history, frames, horizon or max(frames, window), ends.piece if ends else 0
-    )
-    cases = replace(cases, view=with_gaps if dataset.is_series else None, notes=tuple(notes))
-    return _with_examples(cases, max(settings.examples or 0, needs_examples), needs_examples)
-
-
-def _with_examples(cases: Cases, required: int, needs_examples: bool) -> Cases:
-    dataset, counts = cases.dataset, {rollout: len(cases.example_spans(rollout)) for rollout in cases.rollouts}
-    if (most := max(counts.values())) < required:
-        remedy = "Lower evaluation.examples." if most >= needs_examples else "Give runs that share an environment."
-        raise PdeherdError(
-            f"{required} example(s) need an environment of {required + 1} trajectories, and the largest in "
-            f"{dataset.name} has {max(map(len, dataset.groups))}. {remedy}"
-        )
-    cases, notes = replace(cases, examples=most), list(cases.notes)
-    if needs_examples and (alone := [cases.row(rollout) for rollout, count in counts.items() if not count]):
-        notes.append(
-            f"Left out, because the model needs an example and they have none: {len(alone)} rollout(s), "
-            f"at the start of {_named(dataset, alone)}."
-        )
-        cases = cases.where(lambda rollout: counts[rollout] > 0)
-    if fewer := sum(counts[rollout] < most for rollout in cases.rollouts):
-        notes.append(
-            f"{fewer} of {len(cases)} rollouts are forecast with {'no example' if most == 1 else 'fewer examples'}, "
-            "because their environment holds no further trajectory and no earlier piece."
-        )
-    return replace(cases, notes=tuple(notes))
-
-
-def _named(dataset: Dataset, rows: list[int]) -> str:
-    return ", ".join(map(dataset.name_of, rows[:3])) + f" and {len(rows) - 3} more" * (len(rows) > 3)

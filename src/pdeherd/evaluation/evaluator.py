@@ -76,7 +76,7 @@ class Evaluator:
         return key, NAMES[key]
 
     def forecasts(self, batch: Sequence[Case], samples: int, self_test: bool = True) -> list[Forecast | Runaway]:
-        """Each to its own end."""
+        """Each case is forecast as far as its own truth goes."""
         found: dict[int, Forecast | Runaway] = {}
         for steps in {case.steps for case in batch}:
             alike = {index: case.problem for index, case in enumerate(batch) if case.steps == steps}
@@ -102,7 +102,7 @@ class Evaluator:
         return Scores(cases, self.over(label, cases, lambda case, result: Outcome.of(case, result, beside, spectrum)))
 
     def accuracy(self, scores: Scores) -> dict[str, Any]:
-        """The figures of some scores, with their two controls."""
+        """The figures of some scores, with two controls: the wrong example, and the simplest baseline."""
         cases, figures, wrong = scores.cases, scores.figures(), None
         if cases.examples and len(cases.dataset.groups) > 1:
             wrong = self.scores("Wrong example", replace(cases, wrong_examples=True))
@@ -113,11 +113,10 @@ class Evaluator:
 
     def uncertainty(self, cases: Cases) -> dict[str, Any]:
         def work(case: Case, result: Forecast | Runaway) -> tuple[bool, Any]:
-            truth, failed = case.truth[None, : case.steps], isinstance(result, Runaway)
-            samples = (
-                result.samples[None] if isinstance(result, Forecast) else np.full((1, 2, *truth.shape[1:]), np.nan)
-            )
-            return failed, calibration_sums(samples, truth)
+            truth = case.truth[None, : case.steps]
+            if isinstance(result, Runaway):
+                return True, calibration_sums(np.full((1, 2, *truth.shape[1:]), np.nan), truth)
+            return False, calibration_sums(result.samples[None], truth)
 
         failed, sums = zip(*self.over("Error bars", cases, work, ensembles=True), strict=True)
         figures = {"samples": self.settings.samples, "temperature": self.model.calibration.temperature}
@@ -145,7 +144,7 @@ class Evaluator:
         }
 
     def tables(self, scores: Scores) -> dict[str, dict[str, float | None]]:
-        """Within and beyond `data.horizon`, and at points that the model was not given."""
+        """Errors within and beyond `data.horizon`, and at points that the model was not given."""
         cases, data, others = scores.cases, self.data, {}
         inside = max(1, (data.horizon or cases.frames) - cases.history)
         tables = {"at_the_given_points": scores.table(inside), "control": scores.table(inside, self.control(cases)[0])}
@@ -170,7 +169,7 @@ class Evaluator:
         return pictures | self.model.pictures(chosen[0].problem.history)
 
     def _spectrum(self) -> Spectrum | None:
-        """On grids, and on points that fill one."""
+        """None unless the data lie on a grid, or on points that fill one."""
         dataset = self.cases.dataset
         grid = self.splits.whole("test") if dataset.points else dataset
         is_whole = grid.grid and np.prod(grid.grid) == dataset.read(0)[0, 0].size

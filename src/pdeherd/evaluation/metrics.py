@@ -16,6 +16,7 @@ Ensemble = Float[Tensor, "case sample *rest"]
 Truth = Float[Tensor, "case *rest"]
 ByStep = Float[np.ndarray, "step channel"]
 LEVELS = torch.linspace(0, 1, 100, dtype=torch.float64)
+ENSEMBLE_SCORES = ("relative_l2", "crps", "rmsce", "spread_over_error", "coverage_3_sigma")
 
 
 def ratio(above: Any, below: Any) -> Any:
@@ -24,13 +25,13 @@ def ratio(above: Any, below: Any) -> Any:
 
 
 def finite(value: Any) -> float | None:
-    """As JSON holds it."""
+    """None in place of NaN and infinity, which JSON lacks."""
     return float(value) if value is not None and math.isfinite(value) else None
 
 
-def mean_of(values: Iterable[float]) -> float | None:
-    """NaN stands for a value that is not defined, and is left out. An infinite one makes the mean so, which is None."""
-    defined = [value for value in values if not math.isnan(value)]
+def mean_of(values: Iterable[float | None]) -> float | None:
+    """Values that are None or NaN are left out. An infinite one makes the mean infinite, which is returned as None."""
+    defined = [value for value in values if value is not None and not math.isnan(value)]
     return finite(np.mean(defined)) if defined else None
 
 
@@ -137,6 +138,7 @@ def calibration_sums(samples: Ensemble | np.ndarray, truth: Truth | np.ndarray) 
 
 
 def calibration(parts: list[dict[str, Tensor]]) -> dict[str, float]:
+    """The scores of ensembles, from their `calibration_sums`."""
     total = {name: torch.stack([part[name] for part in parts]).sum(0).double() for name in parts[0]}
     figures = {
         "crps": total["crps"] / total["points"],

@@ -10,12 +10,12 @@ import yaml
 from matplotlib.figure import Figure
 
 from pdeherd.evaluation.baselines import NAMES
+from pdeherd.evaluation.metrics import ENSEMBLE_SCORES, mean_of
 from pdeherd.models.animation import Animation
 from pdeherd.runtime.console import say
 from pdeherd.runtime.files import write_json, write_text
 from pdeherd.runtime.templating import figure, render
 
-AVERAGED = ("relative_l2", "crps", "rmsce", "spread_over_error", "coverage_3_sigma")
 CONTROLS = ("relative_l2_wrong_example", "relative_l2_persistence")
 Figures = dict[str, Any]
 Pictures = dict[str, Figure | Animation]
@@ -30,19 +30,15 @@ class Report:
     def of_mixture(cls, trained_on: dict[str, "Report"], held_out: dict[str, "Report"]) -> "Report":
         """The headline figures are plain means over the datasets that were trained on."""
         each = [report.figures for report in trained_on.values()]
-
-        def mean(values: list[float | None], failed: int = 0) -> float | None:
-            defined = [value for value in values if value is not None]
-            return sum(defined) / len(defined) if defined and not (failed and None in values) else None
-
         figures = {name: each[0][name] for name in ("truth", "examples", "history", "samples", "temperature")}
         figures |= {"data": ", ".join(trained_on), "steps": max(own["steps"] for own in each)}
         for name in ("trajectories", "rollouts", "failed", "vanished", "ensembles", "failed_ensembles"):
             figures[name] = sum(own[name] for own in each)
         failed = figures["failed"] + figures["failed_ensembles"]
-        figures |= {name: mean([own[name] for own in each], failed) for name in AVERAGED}
-        figures |= {name: mean([own[name] for own in each]) for name in CONTROLS}
-        figures["baselines"] = {name: mean([own["baselines"][name] for own in each]) for name in NAMES}
+        for name in (*ENSEMBLE_SCORES, *CONTROLS):
+            values = [own[name] for own in each]
+            figures[name] = None if failed and None in values and name not in CONTROLS else mean_of(values)
+        figures["baselines"] = {name: mean_of(own["baselines"][name] for own in each) for name in NAMES}
         everything = trained_on | held_out
         figures["notes"] = [f"{name}: {note}" for name, own in everything.items() for note in own.figures["notes"]]
         for group, reports in (("datasets", trained_on), ("held_out", held_out)):
@@ -87,9 +83,8 @@ def headlines(figures: Figures) -> list[list[list[str]]]:
         baselines = {name: value for name, value in own.get("baselines", {}).items() if value is not None}
         rows = [[heading, "forecast", *(NAMES.get(name, name) for name in baselines)]]
         for field, error in own.get("by_field", {}).items():
-            rows.append(
-                [field, _cell(error, own), *(figure(own["baselines_by_field"][name][field]) for name in baselines)]
-            )
+            of_baselines = [figure(own["baselines_by_field"][name][field]) for name in baselines]
+            rows.append([field, _cell(error, own), *of_baselines])
         tables.append([*rows, ["relative L2", _cell(own["relative_l2"], own), *map(figure, baselines.values())]])
     return tables
 
@@ -110,7 +105,7 @@ def failures(figures: Figures) -> list[str]:
 
 
 def summary(figures: Figures, folder: Path) -> str:
-    """It also takes the figures of earlier releases, which have no baselines."""
+    """The lines that are printed. It also takes the figures of earlier releases, which have no baselines."""
     rows = [row for table in headlines(figures) for row in table]
     first = max(len(row[0]) for row in rows)
     lines = ["Error over each field's own variation, where 1 is as good as a constant:"]

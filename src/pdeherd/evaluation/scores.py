@@ -18,7 +18,7 @@ FORECAST = "forecast"
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of one case. Pairs hold the truth's value, and then the forecast's."""
+    """What is kept of one case. An axis of length 2 holds the truth's value and then the forecast's."""
 
     errors: dict[str, Errors]  # of the forecast and of each baseline
     has_vanished: bool
@@ -43,9 +43,8 @@ class Outcome:
         outcome = cls(errors, case.has_vanished, case.newly_unmasked)
         if outcome.errors[FORECAST].has_failed:
             is_sound = (np.isfinite(guess) | np.isnan(truth)).reshape(len(truth), -1).all(1)
-            return replace(
-                outcome, failed_at=result.step if isinstance(result, Runaway) else int(is_sound.argmin()) + 1
-            )
+            step = result.step if isinstance(result, Runaway) else int(is_sound.argmin()) + 1
+            return replace(outcome, failed_at=step)
         if beside is None:
             return outcome
         means = np.stack([spatial_means(each, truth) for each in (truth, guess)])
@@ -79,6 +78,7 @@ class Scores:
         return [each.errors.get("persistence", own) if own.is_missing else own for own, each in pairs]
 
     def _counted(self, name: str) -> list[Errors]:
+        """The errors that have a relative L2, which a truth that has vanished does not."""
         pairs = zip(self._errors(name), self.outcomes, strict=False)
         return [own for own, each in pairs if own.has_failed or not each.has_vanished]
 

@@ -22,9 +22,8 @@ class Spectrum:
             )
             self.caption = f"wavenumber (cycles / {units.pop() or 'unit length'})"
         along = [np.fft.fftfreq(count, length / count) for count, length in zip(self.grid, lengths, strict=True)]
-        width = 1 / min(
-            length for count, length in zip(self.grid, lengths, strict=True) if count >= min(8, max(self.grid))
-        )
+        is_long = np.array(self.grid) >= min(8, max(self.grid))
+        width = 1 / lengths[is_long].min()
         self.shells = np.rint(np.sqrt(reduce(np.add.outer, map(np.square, along))) / width).astype(int).ravel()
         self.wavenumbers = width * np.arange(1, round(max(np.abs(line).max() for line in along) / width) + 1)
         # Without a taper, the jump between the two ends of an axis would spread over all wavenumbers.

@@ -26,19 +26,17 @@ class AirfoilModel(HeadModel):
 
     head: Infinity
 
-    def _posed(
-        self, section: Airfoil, speed: float, angle: float, shown: dict[str, Any]
+    def _inputs(
+        self, section: Airfoil, speed: float, angle: float, examples: Any = None, embedding: Any = None
     ) -> tuple[Wall, Pair, Condition]:
         inlet = inlet_velocity(speed, angle).to(self.device)[None]
-        if unknown := set(shown) - {"examples", "embedding"}:
-            raise TypeError(f"unexpected arguments: {', '.join(sorted(unknown))}")
-        condition = self.condition(self.read_examples(shown.get("examples")), shown.get("embedding"))
+        condition = self.condition(self.read_examples(examples), embedding)
         return torch.tensor(section.resampled(WALL_POINTS // 2)).to(inlet), inlet, condition
 
     @torch.no_grad()
-    def predict(self, shape: Any, speed: float, angle: float, **shown: Any) -> Flow:  # type: ignore[override]
-        """A model with a backbone also takes `examples` or their `embedding`."""
-        wall, inlet, condition = self._posed(section := airfoil(shape), speed, angle, shown)
+    def predict(self, shape: Any, speed: float, angle: float, **system: Any) -> Flow:  # type: ignore[override]
+        """For a model with a backbone, `system` is `examples=` or their `embedding=`."""
+        wall, inlet, condition = self._inputs(section := airfoil(shape), speed, angle, **system)
         codes, pressure, forces = self.head.solution(wall, inlet, condition)
 
         @torch.no_grad()
@@ -52,15 +50,15 @@ class AirfoilModel(HeadModel):
         surface = wall.cpu().numpy(), (2 * pressure[0] / speed**2).cpu().numpy()
         return Flow(section, float(speed), float(angle), drag, lift, outside, *surface, fields)
 
-    def polar(self, shape: Any, speed: float, angles: Iterable[float] = range(-5, 16), **shown: Any) -> Polar:
+    def polar(self, shape: Any, speed: float, angles: Iterable[float] = range(-5, 16), **system: Any) -> Polar:
         section = airfoil(shape)
-        return Polar([self.predict(section, speed, angle, **shown) for angle in angles])
+        return Polar([self.predict(section, speed, angle, **system) for angle in angles])
 
     def design(
-        self, shape: Any, speed: float, angle: float, thickness: float | None = None, steps: int = 150, **shown: Any
+        self, shape: Any, speed: float, angle: float, thickness: float | None = None, steps: int = 150, **system: Any
     ) -> Flow:
         """The flow round a shape of more lift over drag, at least `thickness` thick: by default, as the start."""
-        wall, inlet, condition = self._posed(section := airfoil(shape), speed, angle, shown)
+        wall, inlet, condition = self._inputs(section := airfoil(shape), speed, angle, **system)
         if not 0 < (thickness := section.thickness if thickness is None else thickness) < 0.5:
             raise PdeherdError(f"thickness is a share of the chord, such as 0.12, and not {thickness}.")
 
@@ -70,4 +68,4 @@ class AirfoilModel(HeadModel):
 
         best = optimise(wall, self.head.range.shapes, lift_over_drag, thickness, steps).cpu().double().numpy()
         designed = Airfoil(Airfoil(best).resampled(len(section.outline) // 2), f"Designed from {section.name}")
-        return self.predict(designed, speed, angle, **shown)
+        return self.predict(designed, speed, angle, **system)

@@ -1,4 +1,4 @@
-"""Telling a forecast that runs away from one that grows."""
+"""Detecting forecasts that run away, by their distance from the known values."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ class Runaway(PdeherdError):
     def __str__(self) -> str:
         return (
             f"The forecast runs away at step {self.step}: it is no longer finite, or lies {RUN_AWAY:g} times further "
-            "out than any value that the model was shown. Ask for fewer steps, give longer examples, or train on "
+            "out than any value that the model was given. Ask for fewer steps, give longer examples, or train on "
             "such data."
         )
 
@@ -54,7 +54,7 @@ class Bounds:
         if typical[-1] > UNFAMILIAR:
             warnings.append(
                 f"From step {_first_step(typical > UNFAMILIAR)} the forecast lies far outside the range of the values "
-                "that the model was shown, and may be running away."
+                "that the model was given, and may be running away."
             )
         limit = (2 * typical).clamp(min=UNFAMILIAR)
         if (strays := distances > limit).any():

@@ -41,13 +41,11 @@ class HeadModel(Model):
 
     def __init__(self, head: Head, context_encoder: ContextEncoder | None, precision: Precision = "auto") -> None:
         self.head, self.context_encoder = head, context_encoder
-        self.network = nn.ModuleDict(
-            {"head": head} | ({"attachment": context_encoder} if context_encoder else {})
-        ).eval()
+        stored = {"attachment": context_encoder} if context_encoder else {}  # its name in model.safetensors
+        self.network = nn.ModuleDict({"head": head} | stored).eval()
         self.frame, self.window, self.is_stochastic = head.frame, head.config.window, head.is_stochastic
-        self.most_examples, self.needs_examples = (
-            (context_encoder.examples, True) if context_encoder else (head.most_examples, False)
-        )
+        self.most_examples = context_encoder.examples if context_encoder else head.most_examples
+        self.needs_examples = context_encoder is not None
         self.fewest_example_frames = context_encoder.frames if context_encoder else 2
         self.device = next(head.parameters()).device
         self.dtype = matmul_dtype(precision, self.device)
@@ -94,7 +92,7 @@ class HeadModel(Model):
             super().check(problem)
 
     def embed(self, examples: Any, points: Any = None) -> Float[np.ndarray, " width"]:
-        """What the backbone makes of a system's examples. As `embedding=`, it spares reading them again."""
+        """The backbone's embedding of a system's examples. Pass it as `embedding=` to skip reading them again."""
         if not self.context_encoder:
             raise PdeherdError("This head was trained without backbone=, and has no embedding.")
         return self.condition(self.read_examples(examples, points), None)[0].cpu().numpy()
@@ -113,7 +111,7 @@ class HeadModel(Model):
         if not self.context_encoder:
             return torch.ones(1, 1, device=self.device)
         if bool(examples) == (embedding is not None):
-            raise PdeherdError("This model needs to be shown the system. Give either examples or their embedding.")
+            raise PdeherdError("This model needs examples of the system. Give either examples or their embedding.")
         if embedding is not None:
             if (given := as_numbers(embedding, "embedding")).shape != (width := self.head.config.condition,):
                 raise PdeherdError(f"embedding has shape {list(given.shape)}, but this model's have [{width}].")

@@ -1,4 +1,4 @@
-"""From a caller's arguments to a problem in the model's order, with a sentence for each way in which it is unusual."""
+"""From a caller's arguments to trajectories in the model's order, with warnings where they are unusual."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -26,7 +26,7 @@ def format_of(trajectory: Trajectory) -> FrameFormat:
 
 @dataclass
 class InputParser:
-    """What a model takes. `any_axes` are the numbers of space axes of a foundation model, which takes any grid."""
+    """It parses the input of one call. `any_axes` are the numbers of space axes that a foundation model takes."""
 
     frame: FrameFormat
     most_examples: int
@@ -62,42 +62,35 @@ class InputParser:
     def read(
         self, history: Any, examples: Any, points: Any = None, key: str | None = None
     ) -> tuple[Trajectory, Trajectory, Alignment, list[Trajectory]]:
-        """The history as it was given and as the model takes it, what leads from one to the other, and the examples."""
-        places, given, shown = (
-            self.points(points, "points"),
-            opened(history, "history", key, self.frame.labels),
-            self._opened(examples, key),
-        )
-        axes = self._space_axes(given, places)
-        if (
-            self.frame.axes > 1
-            and places is None
-            and isinstance(given, list)
-            and not is_source(history)
-            and given[0].ndim == 3
-        ):
+        """Returns the history as given, the history in the model's order, their alignment, and the examples."""
+        places, given = self.points(points, "points"), opened(history, "history", key, self.frame.labels)
+        sources, axes = self._opened(examples, key), self._space_axes(given, places)
+        is_array_of_points = isinstance(given, list) and not is_source(history) and given[0].ndim == 3
+        if self.frame.axes > 1 and places is None and is_array_of_points:
             raise PdeherdError(
-                f"history has shape {list(given[0].shape)}. With points= it is [time, channel, point], and without "
+                f"history has shape {list(np.shape(history))}. With points= it is [time, channel, point], and without "
                 f"them it must be [time, channel] and {self.frame.axes} axes of a grid."
             )
-        channels = channel_count(given, shown, axes) if self.any_axes else self.frame.inputs or len(self.frame.fields)
-        if channels == 1 and isinstance(examples, str | PathLike) and isinstance(arrays := shown[0], list):
+        channels = self.frame.inputs or len(self.frame.fields)
+        channels = channel_count(given, sources, axes) if self.any_axes else channels
+        if channels == 1 and isinstance(examples, str | PathLike) and isinstance(arrays := sources[0], list):
             from pdeherd.data.readers.finding import files_of
 
-            shown = [[array] for array in arrays] if len(files_of(Path(examples))) == len(arrays) else shown
+            if len(files_of(Path(examples))) == len(arrays):  # each file is an example, and not a field
+                sources = [[array] for array in arrays]
         own = self._latest(self._named(trajectories(given, "history", axes, channels), given, key), places)
         if self.any_axes:
             self.frame = self.frame_for(format_of(own), "history")
         known, alignment = self._aligned(own, "history")
-        return own, known, alignment, self._examples(shown, axes, places, known, key)
+        return own, known, alignment, self._examples(sources, axes, places, known, key)
 
     def examples(self, examples: Any, points: Any = None, key: str | None = None) -> list[Trajectory]:
-        """Where there is no history."""
+        """The examples of a call that has no history."""
         places = self.points(points, "points")
         return self._examples(self._opened(examples, key), self._space_axes([], places), places, None, key)
 
     def frame_for(self, given: FrameFormat, source: str) -> FrameFormat:
-        """A foundation model takes data as they come, but for those whose fields and axes it was adapted to."""
+        """A foundation model takes data in their own order, unless it was adapted to these very fields and axes."""
         grid, channels = given.grid, len(given.fields)
         if len(grid) not in self.any_axes:
             raise PdeherdError(
@@ -121,7 +114,7 @@ class InputParser:
         return replace(given, masked=True, labels=replace(given.labels, time_step=None))
 
     def alignment(self, given: FrameFormat, source: str) -> Alignment:
-        """Refuses what the model cannot take."""
+        """How to reorder the given frames for the model. It refuses frames that the model cannot take."""
         frame = self.frame
         alignment = Alignment.between(given, frame, source)
         if not given.grid and not frame.axes:
@@ -141,10 +134,8 @@ class InputParser:
     def _opened(self, examples: Any, key: str | None) -> list[Given]:
         if examples is None:
             return []
-        is_list = isinstance(examples, list | tuple) and all(
-            is_source(each) or hasattr(each, "shape") for each in examples
-        )
-        if not is_list:
+        is_list = isinstance(examples, list | tuple)
+        if not (is_list and all(is_source(each) or hasattr(each, "shape") for each in examples)):
             return [opened(examples, "examples", key, self.frame.labels)]
         return [opened(each, f"examples[{index}]", key, self.frame.labels) for index, each in enumerate(examples)]
 
@@ -152,9 +143,9 @@ class InputParser:
         """Bare arrays that `key` calls by the names of the model's fields are matched by those."""
         names = tuple(name.strip() for name in (key or "").split(","))
         is_named = isinstance(given, list) and len(given) == len(names) and sorted(names) == sorted(self.frame.fields)
-        return [
-            replace(each, fields=names) if is_named and each.values.shape[1] == len(names) else each for each in found
-        ]
+        if not is_named:
+            return found
+        return [replace(each, fields=names) if each.values.shape[1] == len(names) else each for each in found]
 
     def _latest(self, given: list[Trajectory], points: Points | None) -> Trajectory:
         """Of a run with gaps, only what follows the last gap is history."""
@@ -188,10 +179,10 @@ class InputParser:
         return replace(trajectory, values=values, points=points, fields=frame.fields), alignment
 
     def _examples(
-        self, shown: list[Given], axes: int, points: Points | None, history: Trajectory | None, key: str | None
+        self, sources: list[Given], axes: int, points: Points | None, history: Trajectory | None, key: str | None
     ) -> list[Trajectory]:
         found: list[Trajectory] = []
-        for given in shown:
+        for given in sources:
             if isinstance(given, Dataset) and len(given) > (room := self.most_examples - len(found)) > 0:
                 self.warnings.append(f"Of the {len(given)} examples in {given.name}, the model reads the first {room}.")
                 given = given.select(range(room))

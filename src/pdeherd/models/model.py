@@ -19,7 +19,6 @@ from pdeherd.data.dataset import Dataset, Trajectory, component_names
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.labels import Labels
 from pdeherd.data.units import Units
-from pdeherd.models import self_test as testing
 from pdeherd.models.bounds import Paths, Runaway
 from pdeherd.models.ensemble import ensemble_of
 from pdeherd.models.error_bars import Calibration
@@ -27,6 +26,7 @@ from pdeherd.models.forecast import Forecast
 from pdeherd.models.input_parser import InputParser
 from pdeherd.models.inputs import as_numbers, is_source
 from pdeherd.models.problem import Problem, Prompt
+from pdeherd.models.self_test import run_self_tests, widened_by
 from pdeherd.runtime.errors import PdeherdError
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ LARGEST_RESULT = 1 << 31  # numbers in the samples of one forecast
 
 
 class Model(ABC):
-    """A subclass gives its network's paths. Input, units, masks, bounds and error bars are handled here."""
+    """A subclass supplies `sample_paths`. Input, units, masks, bounds and error bars are handled here."""
 
     kind: str  # under which it is stored
     frame: FrameFormat
@@ -127,13 +127,11 @@ class Model(ABC):
         dataset or an array of [time, channel, *space], in the data's own units. docs/python.md has the rest.
         """
         parser = self.input_parser()
-        given, known, alignment, shown = parser.read(history, examples, points, key)
-        problem = Problem(known, shown, seed, parser.points(queries, "queries"), embedding)
+        given, known, alignment, examples = parser.read(history, examples, points, key)
+        problem = Problem(known, examples, seed, parser.points(queries, "queries"), embedding)
         steps = self._default_steps(problem) if steps is None else steps
-        frame_numbers = (
-            known.values[0].size if problem.queries is None else len(parser.frame.fields) * len(problem.queries)
-        )
-        check_request(steps, samples, seed, temperature, frame_numbers)
+        size = known.values[0].size if problem.queries is None else len(parser.frame.fields) * len(problem.queries)
+        check_request(steps, samples, seed, temperature, size)
         if self.is_single and steps > 1:
             raise PdeherdError(f"This model gives one solution, and not {steps} steps. Leave out steps.")
         (result,) = self.forecast_all([problem], steps, samples, temperature, self_test)
@@ -180,12 +178,11 @@ class Model(ABC):
     def generate_all(
         self, problems: Sequence[Problem], steps: int, samples: int, temperature: float | None = None
     ) -> Float[np.ndarray, "case sample time channel *space"]:
-        """From the problems' examples alone."""
+        """New trajectories for many problems, of which only the examples are read."""
         empty = [replace(problem, history=problem.history.during(slice(0))) for problem in problems]
         prompts = [self._prompt(problem, self.frame.units) for problem in empty]
-        paths = torch.stack(
-            list(self.sample_paths(prompts, steps, [1.0 if temperature is None else temperature] * samples))
-        )
+        temperatures = [1.0 if temperature is None else temperature] * samples
+        paths = torch.stack(list(self.sample_paths(prompts, steps, temperatures)))
         return self.frame.units.restore(paths.unflatten(-1, self.frame.grid).numpy(), 3)
 
     @torch.no_grad()
@@ -202,21 +199,21 @@ class Model(ABC):
         prompts = [self._prompt(problem, own) for problem, own in zip(problems, units, strict=True)]
         temperatures = self._temperatures(samples, temperature)
         is_tested = self_test and samples > 1 and temperature != 0 and not self.is_single
-        trials = testing.run_trials(self, problems) if is_tested else [None] * len(problems)
+        tests = run_self_tests(self, problems) if is_tested else [None] * len(problems)
         drawn = (
             paths
             for _, alike in groupby(prompts, lambda prompt: prompt.shapes)
             for paths in self.sample_paths(list(alike), steps, temperatures)
         )
         results: list[Forecast | Runaway] = []
-        for problem, prompt, own, trial, paths in zip(problems, prompts, units, trials, drawn, strict=True):
+        for problem, prompt, own, test, paths in zip(problems, prompts, units, tests, drawn, strict=True):
             try:
                 ensemble, warnings = ensemble_of(self, problem, prompt, paths.float().cpu(), samples, temperature)
             except Runaway as failure:
                 results.append(failure)
                 continue
             if is_tested:
-                ensemble, found = testing.widened_by(self, trial, own, prompt, ensemble)
+                ensemble, found = widened_by(self, test, own, prompt, ensemble)
                 warnings += found
             results.append(self._result(problem, own, ensemble, [*self._unfamiliar_step(problem), *warnings]))
         return results
@@ -227,7 +224,7 @@ class Model(ABC):
         return bool(self.frame.inputs) or self.window == 1
 
     def _default_steps(self, problem: Problem) -> int:
-        """A foundation model goes as far as its examples do."""
+        """To the end of the window, or for a foundation model to the end of its examples."""
         lengths = [len(example.values) for example in problem.examples if self.takes_any_grid]
         return max(1, min(lengths, default=self.window) - len(problem.history.values)) if not self.is_single else 1
 
@@ -243,10 +240,11 @@ class Model(ABC):
         return Prompt.of(problem, units, bool(self.frame.axes))
 
     def _temperatures(self, samples: int, temperature: float | None) -> list[float]:
-        heat = self.calibration.temperature if temperature is None or not self.temperatures else temperature
+        """Of each path that the network has to draw. A centred ensemble starts with the central one."""
+        chosen = self.calibration.temperature if temperature is None or not self.temperatures else temperature
         if not self.calibration.centred:
-            return [heat] * samples
-        return [0.0] + [heat] * (samples if self.is_stochastic and samples > 1 else 0)
+            return [chosen] * samples
+        return [0.0] + [chosen] * (samples if self.is_stochastic and samples > 1 else 0)
 
     def _other_step(self, given: Iterable[Labels]) -> list[str]:
         ratios = [ratio for labels in given if (ratio := labels.step_ratio(self.frame.labels))]

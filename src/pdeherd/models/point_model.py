@@ -39,8 +39,8 @@ class PointModel(BackboneModel):
             recent = tokenizer.encode(*prompt.history.during(slice(-self.window, None)).flat())[:known]
             length = min([known + steps + self.window, *(len(example.values) for example in prompt.examples)])
             examples = [tokenizer.encode(*example.during(slice(length)).flat()) for example in prompt.examples]
-            shown = torch.stack(examples) if examples else recent.new_zeros(0, self.window, *recent.shape[1:])
+            stacked = torch.stack(examples) if examples else recent.new_zeros(0, self.window, *recent.shape[1:])
             windows = self.sampler.windows(
-                tokenizer.tokens, recent[None], shown[None], known, steps, temperatures, [prompt.seed]
+                tokenizer.tokens, recent[None], stacked[None], known, steps, temperatures, [prompt.seed]
             )
             yield torch.cat([tokenizer.decode(tokens[0], prompt.queries) for _, tokens in windows], 1)

@@ -1,4 +1,4 @@
-"""A model's test of itself on what it is shown, whose result widens the error bars of an unfamiliar forecast."""
+"""The self-test: a model forecasts frames that it was given, and widens its error bars if it errs more than usual."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,15 +20,15 @@ from pdeherd.models.problem import Problem, Prompt
 if TYPE_CHECKING:
     from pdeherd.models.model import Model
 
-TRIAL_SAMPLES = 8
+SAMPLES = 8
 SHORTEST_HISTORY = 3  # that can be tested on itself: two frames show the motion, and a third checks it
 SATURATED = 2**0.5  # in variations: the distance between two unrelated states
-ROUND_TRIP = 0.9  # a trial has one example fewer than the forecast, or an inexact one, and so errs a little more
+DISCOUNT = 0.9  # a self-test has one example fewer than the forecast, or an inexact one, and so errs a little more
 NOTICEABLE = 1e-3  # of a field's variation; smaller errors widen the bars without a warning
 
 
 @dataclass(frozen=True)
-class Trial:
+class SelfTest:
     """A forecast whose truth is known. Errors are root mean squares, in the user's units."""
 
     subject: str
@@ -44,7 +44,7 @@ class Trial:
 
 
 def _forecasts(model: "Model", asked: Sequence[tuple[Problem, int]], samples: int) -> list[Forecast | Runaway]:
-    """Each problem for its own number of steps."""
+    """Each problem is forecast for its own number of steps."""
     return [
         result
         for steps, alike in groupby(asked, lambda pair: pair[1])
@@ -68,13 +68,14 @@ def _own_trajectories(model: "Model", problems: Sequence[Problem]) -> list[Traje
     ]
 
 
-def run_trials(model: "Model", problems: Sequence[Problem]) -> list[Trial | None]:
-    """The last example is forecast from the others. A lone one would be copied if it were its own example, so it is
-    forecast from the model's forecast. Without examples, the history's last frames are forecast from its earlier ones.
+def run_self_tests(model: "Model", problems: Sequence[Problem]) -> list[SelfTest | None]:
+    """The last example is forecast from the others. Without examples, the history's later half is forecast.
+
+    A lone example would simply be copied if it were its own example, so the model's forecast takes that role.
     """
     lone = [at for at, problem in enumerate(problems) if len(problem.examples) == 1]
     own = dict(zip(lone, _own_trajectories(model, [problems[at] for at in lone]), strict=True))
-    posed: dict[int, tuple[Problem, Trajectory]] = {}
+    asked: dict[int, tuple[Problem, Trajectory]] = {}
     for at, problem in enumerate(problems):
         known = len(problem.history.values)
         if problem.examples:
@@ -85,14 +86,14 @@ def run_trials(model: "Model", problems: Sequence[Problem]) -> list[Trial | None
             subject, examples = problem.history.during(slice(-model.window, None)), []
             known = (len(subject.values) + 1) // 2 * (known >= SHORTEST_HISTORY)
         if known and bool(examples) == bool(problem.examples):
-            trial = replace(problem, history=subject.during(slice(known)), examples=examples, queries=None)
-            posed[at] = trial, subject.during(slice(known, None))
-    results = _forecasts(model, [(trial, len(truth.values)) for trial, truth in posed.values()], TRIAL_SAMPLES)
-    trials = {at: _scored(*pair, result) for (at, pair), result in zip(posed.items(), results, strict=True)}
-    return [trials.get(at) for at in range(len(problems))]
+            test = replace(problem, history=subject.during(slice(known)), examples=examples, queries=None)
+            asked[at] = test, subject.during(slice(known, None))
+    results = _forecasts(model, [(test, len(truth.values)) for test, truth in asked.values()], SAMPLES)
+    tests = {at: _scored(*pair, result) for (at, pair), result in zip(asked.items(), results, strict=True)}
+    return [tests.get(at) for at in range(len(problems))]
 
 
-def _scored(problem: Problem, truth: Trajectory, result: Forecast | Runaway) -> Trial:
+def _scored(problem: Problem, truth: Trajectory, result: Forecast | Runaway) -> SelfTest:
     whole = np.concatenate([problem.history.values, truth.values]).astype(np.float64)
     whole = whole.reshape(*whole.shape[:2], -1)
     size = np.nanmax(np.abs(whole), (0, 2), initial=1e-300)[:, None]  # the square of a tiny unit would be zero
@@ -106,27 +107,25 @@ def _scored(problem: Problem, truth: Trajectory, result: Forecast | Runaway) -> 
     subject = "its example" if problem.examples else "the last frames of the history"
     if isinstance(result, Runaway):
         error = np.broadcast_to(2 * variation, truth.values.shape[:2])
-        return Trial(subject, error, 0 * error, variation)
-    return Trial(subject, by_step(result.mean - truth.values), by_step(result.std), variation)
+        return SelfTest(subject, error, 0 * error, variation)
+    return SelfTest(subject, by_step(result.mean - truth.values), by_step(result.std), variation)
 
 
 def widened_by(
-    model: "Model", trial: Trial | None, units: Units, prompt: Prompt, ensemble: Paths
+    model: "Model", test: SelfTest | None, units: Units, prompt: Prompt, ensemble: Paths
 ) -> tuple[Paths, list[str]]:
-    """`ensemble` is the mean, and then the deviations from it."""
+    """The ensemble, widened by the self-test and by what the model cannot represent, with a list of warnings."""
     mean, deviations, warnings = ensemble[:1], ensemble[1:], []
-    frames = (
-        part.flatten(2).transpose(0, 1).flatten(1) for part in (prompt.history.values[-1:], mean[0, : model.window])
-    )
-    variation = _deviation(torch.cat(list(frames), 1))
+    frames = prompt.history.values[-1:], mean[0, : model.window]
+    variation = _deviation(torch.cat([part.transpose(0, 1).flatten(1) for part in frames], 1))
     wanted = spread = spread_of(deviations)
-    if trial and trial.surprise > model.calibration.surprise / 2:
-        wanted = wanted.maximum(_wanted(trial, model.calibration.surprise, units, spread, variation))
-        relative = np.sqrt(np.square(trial.error / trial.variation).mean(0)).max()
-        if trial.surprise > 2 * model.calibration.surprise and relative > NOTICEABLE:
+    if test and test.surprise > model.calibration.surprise / 2:
+        wanted = wanted.maximum(_wanted(test, model.calibration.surprise, units, spread, variation))
+        relative = np.sqrt(np.square(test.error / test.variation).mean(0)).max()
+        if test.surprise > 2 * model.calibration.surprise and relative > NOTICEABLE:
             warnings.append(
-                f"Tested on {trial.subject}, the model errs by {relative:.2g} of a field's variation, which is "
-                f"{trial.surprise:.2g} times its own error bars. The physics, the time step or the noise are unlike "
+                f"Tested on {test.subject}, the model errs by {relative:.2g} of a field's variation, which is "
+                f"{test.surprise:.2g} times its own error bars. The physics, the time step or the noise are unlike "
                 "its training data, and the error bars have been widened."
             )
     if (lost := model.unresolved(prompt)) is not None:
@@ -144,14 +143,14 @@ def _deviation(values: Float[Tensor, "channel value"]) -> Float[Tensor, " channe
     return (values - values.nanmean(1, keepdim=True)).square().nanmean(1).sqrt().nan_to_num().float()
 
 
-def _wanted(trial: Trial, usual: float, units: Units, spread: ByStep, variation: Float[Tensor, " channel"]) -> ByStep:
-    """The spread times the trial's error over its spread, but no more than that error.
+def _wanted(test: SelfTest, usual: float, units: Units, spread: ByStep, variation: Float[Tensor, " channel"]) -> ByStep:
+    """The spread times the test's error over its spread, but no more than that error.
 
-    One trial is a noisy measure, so it counts fully only at twice the `usual` surprise, and not at all below half.
+    One test is a noisy measure, so it counts fully only at twice the `usual` surprise, and not at all below half.
     """
     unit = np.array(units.scale or 1.0)
-    error, own, size = (torch.from_numpy(part / unit).float() for part in (trial.error, trial.spread, trial.variation))
-    trust = min(1.0, np.log(2 * trial.surprise / usual) / np.log(4))
+    error, own, size = (torch.from_numpy(part / unit).float() for part in (test.error, test.spread, test.variation))
+    trust = min(1.0, np.log(2 * test.surprise / usual) / np.log(4))
     factor = at_steps((error / own.maximum(1e-6 * size)) ** trust, len(spread))
     largest = extrapolated(error, len(spread), SATURATED * size) * (variation / size).clamp(min=1)
-    return ROUND_TRIP * (spread.maximum(1e-6 * size) * factor).minimum(largest)
+    return DISCOUNT * (spread.maximum(1e-6 * size) * factor).minimum(largest)

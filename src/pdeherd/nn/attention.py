@@ -47,7 +47,7 @@ def _attend(query: Heads, key: Heads, value: Heads, bias: Scores | None = None) 
     if query.is_cuda:
         query = query.expand(len(key), -1, -1, -1)
         mixed = F.scaled_dot_product_attention(query, key, value, None if bias is None else bias.to(query.dtype))
-    else:  # plain products beat the fused kernel here
+    else:  # plain matmuls beat the fused kernel here
         mixed = _scores(query, key, bias).softmax(-1) @ value
     return mixed.transpose(1, 2).flatten(2)
 

@@ -26,7 +26,7 @@ class ResidualBlock(nn.Module):
         nn.init.zeros_(self.down.weight)
 
     def forward(self, cells: Cells, bias: Cells | None = None) -> Cells:
-        # Channels stay last and the convolution is one product, which on small grids beats the convolution kernels.
+        # Channels stay last and the convolution is one matmul, which on small grids beats the convolution kernels.
         device = cells.device.type
         stencil = cells.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else cells
         for axis, periodic in enumerate(self.periodic, 1):

@@ -35,10 +35,9 @@ class Locality(nn.Module):
         self.log_sharpness.fill_(-math.log(reach))
 
     def forward(self, points: Coordinates) -> Float[Tensor, "row head token point"]:
-        sharpness = (2 * self.log_sharpness).exp()
-        of_tokens = sharpness * F.pad(
-            torch.cat([2 * self.places, -self.places.square().sum(-1, True)], -1), (0, 1), value=-1
-        )
+        """-sharpness |point - place|^2, as one matmul."""
+        of_tokens = torch.cat([2 * self.places, -self.places.square().sum(-1, True)], -1)
+        of_tokens = (2 * self.log_sharpness).exp() * F.pad(of_tokens, (0, 1), value=-1)
         of_points = torch.cat([F.pad(points, (0, 1), value=1), points.square().sum(-1, True)], -1)
         with torch.autocast(points.device.type, enabled=False):
             return (of_tokens.flatten(0, 1) @ of_points.mT).unflatten(1, self.places.shape[:2])
@@ -49,9 +48,8 @@ class Neighbourhood(nn.Module):
 
     def __init__(self, heads: int, axes: int) -> None:
         super().__init__()
-        self.offsets = nn.Parameter(
-            torch.eye(axes).repeat(heads, 1)[:heads] * (1 - 2 * (torch.arange(heads)[:, None] // axes % 2))
-        )
+        signs = 1 - 2 * (torch.arange(heads)[:, None] // axes % 2)
+        self.offsets = nn.Parameter(torch.eye(axes).repeat(heads, 1)[:heads] * signs)
         self.log_sharpness = nn.Parameter(torch.zeros(heads, 1, 1))
 
     def forward(self, locality: Locality) -> Float[Tensor, "head token token"]:
@@ -69,7 +67,7 @@ def _centres(points: Float[Tensor, "point axis"], count: int) -> Float[Tensor, "
 
 
 def spread_localities(module: nn.Module, points: Float[Tensor, "point axis"]) -> None:
-    """All alike, so that a token is read out where it was gathered."""
+    """Start every `Locality` of a module at the same places, so that a token is read out where it was gathered."""
     if localities := [part for part in module.modules() if isinstance(part, Locality)]:
         localities[0].spread_over(points)
     for other in localities[1:]:

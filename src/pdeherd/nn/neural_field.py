@@ -71,13 +71,13 @@ class ModulatedField(nn.Module):
         self.run_gradient, self.run_values = compiled(self.run_gradient, device), compiled(self.run_values, device)
 
     def _stem(self, points: Coordinates) -> Features:
-        """In fp32, or neighbouring points would merge. No code changes it, so all inner steps share it."""
+        """The first layer, which all inner steps share. It is in fp32, or neighbouring points would merge."""
         with torch.autocast(points.device.type, enabled=False):
             angles = 2 * math.pi * points @ self.waves
             return self.first(torch.cat([2 * points - 1, angles.sin(), angles.cos()], -1))
 
     def _activation(self, inputs: Features) -> tuple[Features, Features]:
-        """Its value and its slope."""
+        """The activation's value and its derivative."""
         if not self.is_siren:
             gate = inputs.sigmoid()
             return inputs * gate, gate * (1 + inputs * (1 - gate))
@@ -100,7 +100,7 @@ class ModulatedField(nn.Module):
         return self._layers(stem, code)[0]
 
     def _gradient(self, stem: Features, code: Code, values: PointValues, weights: Float[Tensor, "row point"]) -> Code:
-        """Of the mean squared error. Written out, it is an ordinary forward pass, and can be compiled."""
+        """The gradient of the mean squared error. Written out, it is a forward pass, and can be compiled."""
         guess, slopes = self._layers(stem, code)
         upstream, of_shifts = (guess - values) * weights[..., None] * (2 / values.shape[-1]), []
         layer: Any

@@ -9,14 +9,7 @@ from torch import Tensor, nn
 from pdeherd.config.parts import AromaSettings
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues, Samples
 from pdeherd.data.frame_format import FrameFormat
-from pdeherd.nn.attention import (
-    Block,
-    Gather,
-    Latents,
-    Scatter,
-    feature_count,
-    fourier_features,
-)
+from pdeherd.nn.attention import Block, Gather, Latents, Scatter, feature_count, fourier_features
 from pdeherd.nn.locality import Locality, spread_localities
 from pdeherd.runtime.acceleration import compile_for_training
 from pdeherd.tokenizers.points import Codes, PointTokenizer
@@ -58,7 +51,7 @@ class AromaTokenizer(PointTokenizer):
             yield piece.points, places, piece.values if with_values else places, piece.weights
 
     def _geometry_tokens(self, cloud: Cloud) -> Latents:
-        """They know where the points are, and nothing of the values."""
+        """Tokens that know where the points are, and nothing of the values."""
         return self.geometry(self.latents[0], self._embedded(cloud, False)) if self.geometry else self.latents[0]
 
     def _distribution(self, cloud: Cloud) -> tuple[Codes, Codes]:

@@ -173,7 +173,7 @@ class GridTokenizer(Tokenizer):
         return report
 
     def serves(self, dataset: Dataset) -> bool:
-        """It must reconstruct them about as well as its own. Tokens of other physics or units would not do."""
+        """It must reconstruct these data about as well as its own, and they must have its boundaries and units."""
         for name in ("periodic", "repeats_end", "units"):
             if getattr(self.frame, name) != getattr(dataset, name):
                 return False
@@ -184,6 +184,6 @@ class GridTokenizer(Tokenizer):
 
 
 def _errors(restored: Sample, frames: Sample) -> Float[Tensor, " frame"]:
-    """Relative, over the points that are not masked, of the frames that are not all zero."""
+    """The relative L2, over the points that are not masked, of the frames that are not all zero."""
     known = frames.nan_to_num()
     return relative_l2(restored.masked_fill(frames.isnan(), 0), known)[known.flatten(1).any(1)]

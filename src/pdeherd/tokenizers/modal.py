@@ -27,7 +27,7 @@ CHECKED_TRAJECTORIES = 64
 
 
 def _interpolation(known: int, wanted: int) -> Float[Tensor, "wanted known"]:
-    """Through the four nearest points, with point i of n at i / n. It assumes nothing about the boundaries."""
+    """Lagrange interpolation through the four nearest points, with point i of n at i / n, for any boundaries."""
     places, order = torch.arange(wanted, dtype=torch.float64) * known / wanted, min(4, known)
     stencil = (places.floor().long() - 1).clamp(0, known - order)[:, None] + torch.arange(order)
     gaps = (stencil[:, :, None] - stencil[:, None]).double()
@@ -65,11 +65,8 @@ def _modes(side: int, dims: int, count: int, device: torch.device) -> Float[Tens
             raised = raised - line @ (raised @ line)
         line = torch.cat([line, raised[:, None] / raised.norm()], 1)
     degrees = sum(grid**2 for grid in torch.meshgrid(*[torch.arange(side)] * dims, indexing="ij"))
-    return (
-        reduce(torch.kron, [line] * dims)[:, torch.as_tensor(degrees).flatten().argsort(stable=True)[:count]]
-        .float()
-        .to(device)
-    )
+    lowest = torch.as_tensor(degrees).flatten().argsort(stable=True)[:count]
+    return reduce(torch.kron, [line] * dims)[:, lowest].float().to(device)
 
 
 def _patch(kind: FrameTokens) -> tuple[int, ...]:
@@ -81,7 +78,7 @@ def standard_grid(kind: FrameTokens) -> tuple[int, ...]:
 
 
 def _basis(kind: FrameTokens, device: torch.device) -> tuple[Float[Tensor, "point mode"], float]:
-    """With the gain that gives tokens the mean square of their field."""
+    """A patch's polynomials, and the gain that gives tokens the mean square of their field."""
     patch = _patch(kind)
     return _modes(patch[0], len(patch), kind.code, device), math.sqrt(kind.code / math.prod(patch))
 

@@ -58,7 +58,7 @@ class PointTokenizer(Tokenizer):
 
     @abstractmethod
     def loss(self, seen: Cloud, asked: Cloud, noise: Codes, settings: Any) -> Metrics:
-        """Of the values at the points `asked`, from a code of those `seen`."""
+        """The error at the points `asked`, of a code that is made from the points `seen`."""
 
     def compile_blocks(self) -> None:
         """Switch to compiled code, where that repays its start-up."""
@@ -86,7 +86,7 @@ class PointTokenizer(Tokenizer):
         self.code_scale.copy_(deviation.maximum(0.5 * deviation.mean(-1, keepdim=True)).clamp(min=1e-12))
 
     def tokens_of(self, codes: Codes) -> Codes:
-        """The leading cells may come alone."""
+        """Normalised codes. The leading cells may be given alone."""
         return (codes - self.code_mean[: codes.shape[1]]) / self.code_scale[: codes.shape[1]]
 
     def codes_of(self, tokens: Codes) -> Codes:
@@ -99,7 +99,7 @@ class PointTokenizer(Tokenizer):
 
     @torch.no_grad()
     def encode(self, values: Float[Tensor, "time channel point"], points: Float[Tensor, "point axis"]) -> Tokens:
-        """A steady case becomes two frames, its inputs alone and its solution, so that all problems are steps."""
+        """A steady case becomes two frames, its inputs alone and then its solution, as if it were one time step."""
         cloud = self.scaling.cloud(Cloud.of(values, points))
         tokens = self.tokens_of(self.analyse(cloud))
         return torch.cat([self.input_tokens(cloud), tokens]) if self.frame.inputs else tokens

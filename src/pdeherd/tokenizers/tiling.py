@@ -47,9 +47,7 @@ class Tiling:
     @classmethod
     def of(cls, frame: FrameFormat, divide: Callable[[int], tuple[int, int]], drops_end: bool = True) -> "Tiling":
         """`divide` gives the number of cells and the length of a patch for an axis of so many points."""
-        distinct = tuple(
-            points - (drops_end and end) for points, end in zip(frame.grid, frame.repeats_end, strict=True)
-        )
+        distinct = tuple(size - (drops_end and end) for size, end in zip(frame.grid, frame.repeats_end, strict=True))
         cells, patch = zip(*map(divide, distinct), strict=True)
         # Models stored before version 3 were trained with walls wherever one axis needed padding.
         has_walls = frame.is_by_letter and math.prod(cells) * math.prod(patch) != math.prod(distinct)

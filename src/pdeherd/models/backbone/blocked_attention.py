@@ -1,6 +1,6 @@
 """Attention on the CPU, a block of queries at a time, touching only the keys that the block can see.
 
-Plain products in bf16 run several times faster than PyTorch's fused CPU kernel, and a block stays in cache.
+Plain matmuls in bf16 run several times faster than PyTorch's fused CPU kernel, and a block stays in cache.
 """
 
 from collections.abc import Iterator

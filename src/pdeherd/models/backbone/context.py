@@ -1,4 +1,4 @@
-"""What a backbone knows of a prompt beside its tokens. It is passed to each call, and the module holds none of it."""
+"""What a backbone needs of a prompt besides its tokens. It is passed to each call, so the module has no state."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,13 +14,12 @@ class Batched:
     """A record whose tensors, and those of the records within it, share their leading axes."""
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        parts = {name: part for name, part in vars(self).items() if isinstance(part, Tensor | Batched)}
-        return replace(
-            self, **{name: p.map(change) if isinstance(p, Batched) else change(p) for name, p in parts.items()}
-        )
+        tensors = {name: change(part) for name, part in vars(self).items() if isinstance(part, Tensor)}
+        records = {name: part.map(change) for name, part in vars(self).items() if isinstance(part, Batched)}
+        return replace(self, **tensors, **records)
 
     def copy_state(self, other: Self, draws: int) -> None:
-        """Take over its values in place, with each of its rows for `draws` rows."""
+        """Copy the other's tensors in place, repeating each of its rows `draws` times."""
         for own, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
             if isinstance(own, Batched):
                 own.copy_state(theirs, draws)
@@ -35,5 +34,5 @@ class Context(Batched):
     kind: FrameTokens
 
     def at(self, time: int | slice) -> Self:
-        """For the outputs at these of the frames that it has observed."""
+        """The context of the outputs at these times, of the frames that it has observed."""
         return self

@@ -33,13 +33,13 @@ class ContinuousBackbone(Backbone):
         return self.lift(torch.cat([*vectors, is_first.expand(*lead, 1), places.expand(*lead, -1)], -1))
 
     def change(self, units: Tensor, index: Int[Tensor, " new"]) -> Float[Tensor, "*lead new token code"]:
-        """Since the frame before; zero in the first frame."""
+        """The change since the frame before, which is zero in the first frame."""
         lag = self.units_per_frame
         return (units[..., lag:, :, :] - units[..., :-lag, :, :]) * ((index >= lag) / CHANGE_SCALE)[:, None, None]
 
 
 def _place_features(tokens: FrameTokens) -> Float[Tensor, "cell feature"]:
-    """None if every axis is periodic. Otherwise waves along each axis, which close on a periodic one."""
+    """Sines and cosines of a cell's position along each axis. If every axis is periodic, there are none."""
     if all(tokens.periodic):
         return torch.zeros(tokens.cell_count, 0)
     places = tokens.places[1:]

@@ -55,7 +55,7 @@ class DecoderPool:
         return decoder
 
     def _batch_shape(self, tokens: FrameTokens, whole: PromptShape, together: int) -> PromptShape:
-        """The largest batch. At least `together` cases share one if memory allows, as their draws did before."""
+        """The largest batch. It has at least `together` cases if memory allows: the draws of one earlier window."""
         most = MOST_INTERLEAVED_DRAWS if interleaves_draws(self.backbone, self.compile) else MOST_ROWS
         one, room = replace(whole, cases=1, draws=min(whole.draws, most)), self._room()
         while one.draws > 1 and self._bytes(tokens, one) > room:
@@ -89,7 +89,7 @@ class DecoderPool:
 
 
 def _parts(count: int, most: int) -> list[slice]:
-    """As few as possible, and of at most two sizes, the larger first."""
+    """As few slices of at most `most` as possible. They have at most two sizes, and the larger come first."""
     parts = math.ceil(count / most)
     size, extra = divmod(count, parts)
     return [slice(*ends) for ends in pairwise(part * size + min(part, extra) for part in range(parts + 1))]

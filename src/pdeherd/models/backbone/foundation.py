@@ -23,13 +23,13 @@ from pdeherd.training.task import Metrics
 
 IsEarlier = Bool[Tensor, "later earlier"]
 AXES, CHANNEL_WAVES = 3, 4
-UNAIDED_BEYOND = 0.85  # of a standard normal number: a fifth of the trajectories learn without the fitted law
+DROPOUT_THRESHOLD = 0.85  # of a standard normal number: a fifth of the trajectories train without the regression
 FLAGS = 3 * AXES + 2 * CHANNEL_WAVES
 
 
 @lru_cache
 def _flags(tokens: FrameTokens, device: torch.device) -> Float[Tensor, "cell flag"]:
-    """The axes there are, the edges that a cell touches, and its channel. Inner cells all look alike."""
+    """Which axes exist, which edges a cell touches, and its channel. Inner cells all look alike."""
     channel, *places = tokens.places
     edges = [[place >= 0, place == 0, place == cells - 1] for place, cells in zip(places, tokens.cells, strict=True)]
     by_axis = F.pad(torch.stack([flag for axis in edges for flag in axis], 1).float(), (0, 3 * (AXES - len(edges))))
@@ -56,7 +56,7 @@ class Foundation(NextFrame):
         return PromptScale.of(prompt, kind.channels or 1)
 
     def _fit(self, examples: Trajectories, kind: FrameTokens, is_earlier: IsEarlier, frames: int) -> FoundationContext:
-        """What trajectories of `frames` frames get from the examples before each."""
+        """Fit the regressions of each trajectory, of `frames` frames, to the examples that come before it."""
         return FoundationContext(kind, ModeRegression.of(examples, kind, is_earlier, frames))
 
     def fit_context(self, tokens: Trajectories, kind: FrameTokens, row: PackedRow | None = None) -> Context:
@@ -90,6 +90,7 @@ class Foundation(NextFrame):
         return F.linear(inputs, self.lift.weight[:, : inputs.shape[-1]], self.lift.bias)
 
     def _paced(self, changes: Frame, context: FoundationContext) -> Frame:
+        """Changes, in the unit that the network reads them in."""
         return changes
 
     def noise_shape(self, trajectories: int, window: int, kind: FrameTokens) -> tuple[int, ...]:
@@ -100,8 +101,8 @@ class Foundation(NextFrame):
     ) -> Metrics:
         context = self.fit_context(tokens, row.kind, row)
         assert isinstance(context, FoundationContext)
-        # Noisy data fit no law exactly, so the network must stay able to do without one.
-        modes = context.modes.only_for(noise[:, :, 0, 0] < UNAIDED_BEYOND)
+        # No regression fits noisy data exactly, so the network must stay able to do without one.
+        modes = context.modes.only_for(noise[:, :, 0, 0] < DROPOUT_THRESHOLD)
         return self._scores(tokens, present, noise[:, :, 1:], row, replace(context, modes=modes))
 
     def _change(self, hidden: Float[Tensor, "*lead cell width"], context: FoundationContext) -> Frame:
@@ -121,7 +122,7 @@ class Foundation(NextFrame):
         temperature: Float[Tensor, "row 1 1"],
         context: FoundationContext,
     ) -> Unit:
-        """In the modes that follow the fitted law, a sample strays no further than that law can be wrong."""
+        """In the modes that follow the regression, a sample deviates by no more than the regression can be wrong."""
         change, deviation = self._change(hidden, context), deviation_of(self._patterns(hidden, context), noise)
         both = frame_before[:, None].expand(-1, 2, -1, -1), torch.stack([change, change + deviation], 1)
         central, strayed = context.modes.step(*both, context.kind).unbind(1)

@@ -29,7 +29,7 @@ class Linear:
     def __call__(self, inputs: Hidden) -> Hidden:
         matrix, is_compiling = self.matrix, torch.compiler.is_compiling()
         if is_compiling and inputs.shape[:2] == (1, 1):
-            # As a sum, the product of one token fuses with its neighbours into few kernels.
+            # As a sum, the matmul of one token fuses with its neighbours into few kernels.
             return (inputs[..., None, :].float() * matrix.float()).sum(-1).to(matrix.dtype)
         if is_compiling or self.packed is None:
             return F.linear(inputs.to(matrix.dtype), matrix)
@@ -111,7 +111,7 @@ class FusedLlama:
         return F.scaled_dot_product_attention(query, keys, values, visible, scale=self.scale)
 
     def _attend_after(self, query: Float[Tensor, "row head 1 size"], prompt: Cache, cache: Cache) -> Heads:
-        """A prompt is read once for all of its draws, in one product."""
+        """A prompt is read once for all of its draws, in one matmul."""
 
         def by_case(part: Heads) -> Heads:
             return part.unflatten(0, (prompt.shape[1], -1))[:, :, :, 0].transpose(1, 2)

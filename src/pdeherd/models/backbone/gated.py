@@ -24,7 +24,7 @@ ByRegression = Float[Tensor, "*lead channel form x"]
 REGRESSIONS = len(PERIODIC_FORMS) + 2 * len(WALL_FORMS)
 GUESS_WEIGHT = 0.5
 USUAL_PACE, PACES = 0.2, (1e-4, 1.0)  # a step's change over the field's deviation
-LOUDEST = 3.0  # in paces. A wrong proposal may not drown a token's other inputs
+LARGEST_INPUT = 3.0  # in paces, so that a wrong proposal cannot swamp a token's other inputs
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,11 @@ def _level(mean_square: Tensor) -> Tensor:
 
 
 def _bounded(vectors: Float[Tensor, "*lead code"]) -> Float[Tensor, "*lead code"]:
-    return vectors * (1 + _mean_square(vectors) / LOUDEST**2).rsqrt()
+    return vectors * (1 + _mean_square(vectors) / LARGEST_INPUT**2).rsqrt()
 
 
 class GatedFoundation(Foundation):
-    """Changes are read and written in units of their usual size, the pace, so a short time step costs no accuracy."""
+    """The pace is the usual size of a step's change. Changes are divided by it, so short steps cost no accuracy."""
 
     def __init__(self, settings: ModelSettings, tokens: FrameTokens, context_length: int) -> None:
         super().__init__(settings, tokens, context_length)
@@ -129,7 +129,7 @@ class GatedFoundation(Foundation):
     def _penalty(
         self, hidden: Float[Tensor, "*lead cell width"], change: Frame, context: GatedContext
     ) -> Float[Tensor, "*lead"]:
-        """The guess is also scored alone. Otherwise it would learn nothing while a law is better, and so never win."""
+        """The guess is also scored alone. Otherwise it would learn nothing while a regression is better."""
         return GUESS_WEIGHT * root_mean_square(change - self._guess(hidden, context), -2)
 
     def _patterns(self, hidden: Float[Tensor, "*lead cell width"], context: GatedContext) -> Patterns:

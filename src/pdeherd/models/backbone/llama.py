@@ -45,7 +45,7 @@ def _run_layer(layer: nn.Module, hidden: Hidden, positions: Positions, attention
 
 
 def _bare_weights(settings: ModelSettings, vocabulary: int) -> nn.Module:
-    """Room for a Llama's weights, under its names. `new_backbone` puts the Llama itself in its place."""
+    """Empty weights with a Llama's names, which is all that decoding needs. Training replaces them by the Llama."""
     width, inner = settings.width, settings.mlp_width
 
     def weights(**shapes: tuple[int, ...]) -> nn.ModuleDict:
@@ -67,8 +67,8 @@ def _bare_weights(settings: ModelSettings, vocabulary: int) -> nn.Module:
 class Backbone(nn.Module, ABC):
     """A subclass is an objective: how units enter the Llama, how they are scored, and how one is drawn.
 
-    `tokens` describes the frames that it was built for. A foundation model takes other kinds too, so methods are told
-    the kind, alone or in a `Context`.
+    `tokens` is the format of the frames that it was built for. A foundation model takes other formats too, so its
+    methods get the format as `kind`, alone or in a `Context`.
     """
 
     whole_frames: ClassVar[bool] = False
@@ -95,19 +95,19 @@ class Backbone(nn.Module, ABC):
         return list(self.model.layers)
 
     def scale_of(self, prompt: Shaped[Tensor, "row frame cell code"], kind: FrameTokens) -> PromptScale:
-        """What brings a prompt to the size that the model reads."""
+        """The offset and the scale that normalise a prompt. Only a foundation model has any."""
         return PromptScale()
 
     def fit_context(self, tokens: Trajectories, kind: FrameTokens, row: PackedRow | None = None) -> Context:
-        """For whole trajectories, each after the earlier ones of its sequence. Without a row they are one sequence."""
+        """Each trajectory's context, from the earlier ones of its sequence. Without `row`, all are one sequence."""
         return Context(kind)
 
     def condition_on(self, examples: Trajectories, kind: FrameTokens, frames: int) -> Context:
-        """For one trajectory of so many frames in each row, which follows these examples."""
+        """The context of one trajectory in each row, which has `frames` frames and follows these examples."""
         return Context(kind)
 
     def observe(self, units: Units, index: Int[Tensor, " new"], context: Context) -> Context:
-        """With what the input and the output at these units need of them. `fit_context` has observed its own."""
+        """Add to the context what it needs of these units. The result of `fit_context` has it already."""
         return context
 
     def compile_layers(self) -> None:
@@ -130,9 +130,8 @@ class Backbone(nn.Module, ABC):
         kind: FrameTokens | None = None,
     ) -> PackedRow:
         layout, positions = self.lay_out(sequences, kind := kind or self.tokens, length)
-        return PackedRow(
-            kind, layout, positions, best_attention(layout, rows, self.whole_frames, dtype, compile), dtype
-        )
+        attention = best_attention(layout, rows, self.whole_frames, dtype, compile)
+        return PackedRow(kind, layout, positions, attention, dtype)
 
     def to_units(self, tokens: Shaped[Tensor, "*lead time cell code"]) -> Units:
         """A trajectory's units, after one frame of zeros that stands for the time before it."""
@@ -194,7 +193,7 @@ class Backbone(nn.Module, ABC):
         temperature: Float[Tensor, "row 1 1"],
         context: Context,
     ) -> Unit:
-        """The next unit, from the output at the last one. At temperature zero it is the central guess."""
+        """The next unit, from the output at the last one. At temperature zero it is the central forecast."""
 
 
 def row_mean(values: Float[Tensor, "row *rest"], weights: Tensor) -> Float[Tensor, ""]:

@@ -1,7 +1,7 @@
-"""Local laws, fitted to the examples by ridge regression, each of which proposes a next frame. In 1D.
+"""Local regressions in 1D: ridge regressions on the examples, each of which proposes a next frame.
 
-A law says that a step's change is a sum of smooth filters of u, u^2 and u^3, taken halfway through the step. Filters
-are products in Fourier space, so a fitted law is one multiplier for each power and mode.
+Each has the form u' - u = F1 u + F2 u^2 + F3 u^3, with the powers of u taken halfway through the step. The F are
+sums of smoothed derivatives, so in Fourier space a fitted regression is one multiplier for each power and mode.
 """
 
 import math
@@ -20,17 +20,19 @@ from pdeherd.models.backbone.mode_regression import last_of
 
 POWERS = 3
 POWER_GAIN = 0.3  # higher powers are held nearer to zero
-LARGEST, FASTEST_GROWTH = 8.0, 0.1  # of a field in deviations, and of a mode in a step. A wrong law stays finite
+LARGEST, FASTEST_GROWTH = 8.0, 0.1  # of a field in deviations, and of a mode in a step. A wrong fit stays finite
 SLOW_DRIFT = 0.3  # of equally good drifts the slowest is taken
 Spectra = Complex[Tensor, "*lead power mode"]
 
 
 @dataclass(frozen=True)
 class Form:
+    """The terms of one regression, and how it is fitted."""
+
     terms: tuple[tuple[int, int, int], ...]  # the power, the order of the derivative, and the mode where it fades
     ridge: float
     emphasis: float  # higher modes count less in the fit, because a front moves too far in a step for any filter
-    # In time, before the fit. They hide a slow forcing, which the law then copies from the example.
+    # In time, before the fit. They hide a slow forcing, which is then copied from the example.
     differences: int = 0
     drifts: bool = False  # a shift of the whole frame is taken out first
 
@@ -51,7 +53,7 @@ WALL_FORMS = (
 
 @dataclass(frozen=True)
 class Filters:
-    """A form on a grid."""
+    """The terms of a form, as multipliers of the Fourier modes of one grid."""
 
     terms: Complex[Tensor, "term power mode"]
     # For the fit, which leaves out the mean and the upper half of the modes.
@@ -78,7 +80,7 @@ def _spectra(lines: Float[Tensor, "*lead x"]) -> Spectra:
 
 
 def _drift(spectra: Complex[Tensor, "*lead time mode"], points: int) -> Complex[Tensor, "*lead mode"]:
-    """What turns each mode by the whole number of points that best carries each frame to the next."""
+    """Each mode's phase factor for the shift, by a whole number of points, that best maps a frame to the next."""
     match = irfft((spectra[..., :-1, :].conj() * spectra[..., 1:, :]).sum(-2), points)
     shifts = torch.fft.fftfreq(points, device=spectra.device)
     shift = shifts[(match - SLOW_DRIFT * shifts.abs() * match.amax(-1, keepdim=True)).argmax(-1, keepdim=True)]
@@ -92,8 +94,8 @@ def _steps(spectra: Spectra, drift: Complex[Tensor, "*lead mode"]) -> tuple[Spec
     return (before + after) / 2, after[..., 0, :] - before[..., 0, :]
 
 
-def _products(form: Form, filters: Filters, middle: Spectra, change: Tensor) -> Float[Tensor, "*lead column column"]:
-    """Of the terms, the field and the change with each other, summed over time and space."""
+def _gram(form: Form, filters: Filters, middle: Spectra, change: Tensor) -> Float[Tensor, "*lead column column"]:
+    """The inner products of the terms, the field and the change, over time and space."""
     fitted = slice(1, 1 + len(filters.weight))
     middle, change = middle[..., fitted].diff(form.differences, -3), change[..., fitted].diff(form.differences, -2)
     plain = torch.stack([middle[..., 0, :], change], -2) * filters.weight
@@ -102,10 +104,10 @@ def _products(form: Form, filters: Filters, middle: Spectra, change: Tensor) -> 
     return (columns @ columns.mT).sum(-3)
 
 
-def _regress(products: Float[Tensor, "*lead column column"], ridge: float) -> tuple[Tensor, Tensor]:
+def _regress(moments: Float[Tensor, "*lead column column"], ridge: float) -> tuple[Tensor, Tensor]:
     """The coefficients, and the share of the change that they leave. The worse the fit, the stronger the ridge."""
-    gram, target = products[..., :-2, :-2], products[..., :-2, -1:]
-    field, change = products[..., -2:-1, -2:-1], products[..., -1:, -1:] + 1e-20
+    gram, target = moments[..., :-2, :-2], moments[..., :-2, -1:]
+    field, change = moments[..., -2:-1, -2:-1], moments[..., -1:, -1:] + 1e-20
     identity = torch.eye(gram.shape[-1], dtype=gram.dtype, device=gram.device)
     left = torch.full_like(change, 1e-3)
     for _ in range(2):
@@ -148,12 +150,12 @@ class LocalRegressions(Batched):
         is_mean = torch.arange(spectra.shape[-1], device=lines.device) == 0
         for form in forms:
             filters = _filters(form, spectra.shape[-1], lines.device)
-            products = _products(form, filters, *steps[form.drifts][1:])
-            coefficients, left = _regress(torch.einsum("te,re...->rt...", pool, products), form.ridge)
+            moments = _gram(form, filters, *steps[form.drifts][1:])
+            coefficients, left = _regress(torch.einsum("te,re...->rt...", pool, moments), form.ridge)
             multipliers = torch.tensordot(coefficients.to(spectra.dtype), filters.terms, 1)
             turn, middle, change = of_last[form.drifts]
             miss = has_example * (change - (multipliers[..., None, :, :] * middle).sum(-2))
-            # Without a forcing, only the constant that the prompt's offset puts into the law is kept.
+            # Without a forcing, only the constant that the prompt's offset puts into the equation is kept.
             forcing = miss if form.differences else (miss.mean(-2, keepdim=True) * is_mean).expand_as(miss)
             turn = torch.where(has_example[..., 0], turn, 1)
             misses = irfft(miss, points).square().mean(-2)
@@ -168,7 +170,7 @@ class LocalRegressions(Batched):
     def changes(
         self, lines: Float[Tensor, "*lead new channel x"], index: Tensor
     ) -> Float[Tensor, "*lead new channel form x"]:
-        """What each law would add to these frames, which `index` counts from their trajectory's start."""
+        """What each regression would add to these frames, which `index` counts from their trajectory's start."""
         points, bounded = lines.shape[-1], lines.clamp(-LARGEST, LARGEST)[..., None, :]
         linear, square, cube = (self.multipliers.unsqueeze(-5) / 2).unbind(-2)
         linear = torch.complex(linear.real.clamp(max=FASTEST_GROWTH / 2), linear.imag)

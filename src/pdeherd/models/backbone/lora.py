@@ -17,7 +17,7 @@ def add_lora(backbone: Backbone, rank: int) -> None:
 
 @torch.no_grad()
 def merge_lora(backbone: Backbone) -> None:
-    """Leave the same function in plain matrices, so that a saved model needs no peft."""
+    """Merge the updates into the matrices, so that a saved model needs no peft."""
     for parent in list(backbone.model.layers.modules()):
         for name, child in parent.named_children():
             if hasattr(child, "get_base_layer"):

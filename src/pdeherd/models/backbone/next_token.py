@@ -51,7 +51,7 @@ class NextToken(Backbone):
 
     @torch.no_grad()
     def fold_geometry(self) -> None:
-        """Leave the same function in the weights of a stock Llama."""
+        """Merge the geometry into the embeddings, which leaves a stock Llama that computes the same."""
         self.model.embed_tokens.weight.copy_(self._input_table())
         self.lm_head.weight.copy_(self._output_table())
         self.geometry = None
@@ -68,7 +68,7 @@ class NextToken(Backbone):
         return F.linear(F.rms_norm(hidden, hidden.shape[-1:], self.model.norm.weight, 1e-6), self._output_table())
 
     def to_units(self, tokens: Int[Tensor, "*lead time cell code"]) -> Units:
-        """The time before a trajectory is told by -1, which is no id."""
+        """The frame before a trajectory is filled with -1, which is no id."""
         return super().to_units(tokens + 1) - 1
 
     def embed(self, units: Units, index: Int[Tensor, " new"], context: Context) -> Float[Tensor, "*lead new 1 width"]:

@@ -33,10 +33,8 @@ class Diffusion(Head):
         self.levels, self.is_stochastic = settings.denoising_steps + 1, settings.denoising_steps > 0
         self.register_buffer("change_size", torch.ones(()))
         self.register_buffer("noise_share", settings.least_noise ** torch.linspace(0, 1, self.levels)[:, None, None])
-        self.lift, self.places = (
-            nn.Linear(2 * tokens.code, width),
-            nn.Parameter(0.5 * torch.randn(tokens.cell_count, width)),
-        )
+        self.lift = nn.Linear(2 * tokens.code, width)
+        self.places = nn.Parameter(0.5 * torch.randn(tokens.cell_count, width))
         self.of_level, self.of_condition = nn.Embedding(self.levels, width), nn.Linear(config.condition, width)
         heads = getattr(config.shape, "attention", AttentionShape()).heads
         self.layers = nn.ModuleList(Block(width, heads, 4, conditioned=True) for _ in range(settings.depth))
@@ -78,21 +76,17 @@ class Diffusion(Head):
 
     def paths(self, request: Request) -> Paths:
         start = self.tokenize(request.history.during(slice(-1, None)))[:1]
-        frames, heat = (
-            [start.expand(len(request.temperatures), -1, -1)],
-            start.new_tensor(request.temperatures)[:, None, None],
-        )
-        condition = request.condition.expand(len(heat), -1)
+        temperatures = start.new_tensor(request.temperatures)[:, None, None]
+        frames, condition = [start.expand(len(temperatures), -1, -1)], request.condition.expand(len(temperatures), -1)
         for _ in range(request.steps):
             change = torch.zeros_like(frames[-1])
             for level, share in enumerate(self.noise_share):
-                noise = heat * torch.randn(change.shape, generator=request.generator).to(change)
+                noise = temperatures * torch.randn(change.shape, generator=request.generator).to(change)
                 noisy = (1 - share).sqrt() * change + share.sqrt() * noise
-                levels = torch.full((len(heat),), level, device=heat.device)
-                refined = (1 - share).sqrt() * noisy - share.sqrt() * self._velocity(
-                    frames[-1], noisy, levels, condition
-                )
-                change = torch.where((heat > 0) | (level == 0), refined, change)  # the central path is the mean
+                levels = torch.full((len(noisy),), level, device=noisy.device)
+                velocity = self._velocity(frames[-1], noisy, levels, condition)
+                refined = (1 - share).sqrt() * noisy - share.sqrt() * velocity
+                change = torch.where((temperatures > 0) | (level == 0), refined, change)  # level 0 gives the mean
                 if not any(request.temperatures):
                     break
             frames.append(frames[-1] + self.change_size * change)

@@ -65,12 +65,10 @@ class Infinity(CodeMLP):
 
     def shape_codes(self, wall: Wall) -> Codes:
         heights = wall.new_tensor(PROBE_HEIGHTS)
-        given = torch.cat(
-            [heights.repeat_interleave(len(wall))[:, None], outward_normals(wall).repeat(len(heights), 1)], 1
-        )
-        return self.tokenizer.input_tokens(
-            self.tokenizer.scaling.cloud(Cloud.of(F.pad(given, (0, 4)).T[None], _rings(wall, heights)))
-        )
+        distances, normals = heights.repeat_interleave(len(wall)), outward_normals(wall).repeat(len(heights), 1)
+        values = F.pad(torch.cat([distances[:, None], normals], 1), (0, 4))
+        cloud = Cloud.of(values.T[None], _rings(wall, heights))
+        return self.tokenizer.input_tokens(self.tokenizer.scaling.cloud(cloud))
 
     def tokenize(self, observation: Observation) -> Float[Tensor, "2 cell code"]:
         case = Trajectory(observation.values.numpy(), points=observation.flat()[1].numpy())
@@ -109,15 +107,14 @@ class Infinity(CodeMLP):
         case = split.dataset[row]
         fitted, wall, count = fitted_case(case), outline_of(case), wall_count(case)
         places, pressure = turn_along(torch.tensor(points_of(case)[:count])), fitted.values[0, 5, :count]
+        wall_pressure = np.interp(turn_along(wall)[:-1], places, np.append(pressure, pressure[0]))
         kept = np.random.default_rng(row).permutation(case.values.shape[-1])[:KEPT_POINTS]
         return Trajectory(fitted.values[..., kept], points=points_of(fitted)[kept]), {
             "tokens": split.tokens(row),
             "inlet": case.values[0, :2, 0].copy(),
             "wall": wall,
             "probes": self.probes(wall),
-            "wall_pressure": np.interp(turn_along(wall)[:-1], places, np.append(pressure, pressure[0])).astype(
-                np.float32
-            ),
+            "wall_pressure": wall_pressure.astype(np.float32),
             "coefficients": total_coefficients(case).float(),
         }
 
@@ -131,10 +128,11 @@ class Infinity(CodeMLP):
         """The wall, and the points just above it."""
         return _rings(wall, torch.stack([0 * self.first_height, self.first_height]).to(wall))
 
+    def _normalised_inputs(self, input_codes: Codes, inlet: Pair) -> Float[Tensor, "row input"]:
+        return (self._inputs(input_codes, inlet) - self.input_mean) / self.input_scale
+
     def flow_codes(self, input_codes: Codes, inlet: Pair, condition: Condition) -> Codes:
-        return self.solved(
-            input_codes, condition, (self._inputs(input_codes, inlet) - self.input_mean) / self.input_scale
-        )
+        return self.solved(input_codes, condition, self._normalised_inputs(input_codes, inlet))
 
     def fields(self, codes: Codes, places: Coordinates, inlet: Pair) -> Fields:
         """vx, vy, p and nut."""
@@ -153,15 +151,15 @@ class Infinity(CodeMLP):
         self, input_codes: Codes, inlet: Pair, condition: Condition, blur: Tensor | float = 0
     ) -> Float[Tensor, " row"]:
         assert self.log_drag
-        inputs = (self._inputs(input_codes, inlet) - self.input_mean) / self.input_scale + blur
+        inputs = self._normalised_inputs(input_codes, inlet) + blur
         with torch.autocast(input_codes.device.type, enabled=False):
             return TYPICAL_DRAG * self.log_drag(inputs, self.log_drag.modulation(condition))[:, 0].exp()
 
     def solution(self, wall: Wall, inlet: Pair, condition: Condition) -> tuple[Codes, Float[Tensor, "1 point"], Pair]:
         """The flow's codes, the pressure on the wall, and drag and lift.
 
-        Pressures nearly cancel in the drag, which fields learn only for the very shapes they saw. So the drag is also
-        learnt by itself, and the wall's pressure gets the least correction that makes it integrate to that.
+        Pressures nearly cancel in the drag, so the fields get it right only for the training shapes. The drag is thus
+        also learnt by itself, and the wall's pressure gets the least correction that makes it integrate to that drag.
         """
         codes = self.flow_codes(input_codes := self.shape_codes(wall), inlet, condition)
         pressure, shear = self._at_wall(codes, wall[None], self.probes(wall)[None], inlet)
@@ -191,7 +189,7 @@ class Infinity(CodeMLP):
         return metrics | {name: error.detach() for name, error in errors.items()} | {"loss": loss}
 
     def around(self, codes: Codes, wall: Wall, points: Float[Tensor, "point 2"], inlet: Pair) -> tuple[Fields, Tensor]:
-        """The fields at any points, and the points' distance from the wall. Nothing moves on it."""
+        """The fields at any points, and the points' distance from the wall, where the velocity is zero."""
         places, distance, _ = (part.to(codes.device) for part in locate(points, wall.cpu()))
         fields = self.fields(codes, places[None], inlet)
         fields[..., :2] *= (distance.abs() > 1e-3 * self.first_height)[:, None]

@@ -8,14 +8,7 @@ from torch import Tensor, nn
 from pdeherd.config.parts import IpotSettings
 from pdeherd.data.clouds import Cloud, Coordinates, PointValues, Samples, draw_points
 from pdeherd.models.heads.head import BatchRow, CachedSplit, Condition, Episode, Head, HeadConfig, Paths, Request
-from pdeherd.nn.attention import (
-    Block,
-    Gather,
-    Latents,
-    Scatter,
-    feature_count,
-    fourier_features,
-)
+from pdeherd.nn.attention import Block, Gather, Latents, Scatter, feature_count, fourier_features
 from pdeherd.nn.locality import Locality, Neighbourhood, spread_localities
 from pdeherd.nn.scaling import Scaling
 from pdeherd.runtime.acceleration import compile_for_training
@@ -81,15 +74,11 @@ class Ipot(Head):
 
     def row(self, episode: Episode) -> BatchRow:
         split = episode.split
-        drawn = draw_points(split.dataset[episode.row], episode.frames, split.points, episode.rng)
-        return drawn._asdict()
+        return draw_points(split.dataset[episode.row], episode.frames, split.points, episode.rng)._asdict()
 
     def loss(self, batch: Batch, condition: Condition) -> Metrics:
-        points, values, weights = (
-            self.scaling.points(batch["points"]),
-            self.scaling.values(batch["values"]),
-            batch["weights"],
-        )
+        points, weights = self.scaling.points(batch["points"]), batch["weights"]
+        values = self.scaling.values(batch["values"])
         truths = (values[..., self.given :] if self.frame.inputs else values[:, 1:]).unbind(1)
         guesses = self._rollout(Cloud(points, values[:, 0], weights), points, len(truths), condition)
         errors = [Cloud(points, truth, weights).misfit(guess) for truth, guess in zip(truths, guesses, strict=True)]
@@ -97,7 +86,5 @@ class Ipot(Head):
 
     def paths(self, request: Request) -> Paths:
         start = self.scaling.cloud(Cloud.of(*request.history.during(slice(-1, None)).flat()))
-        frames = torch.stack(
-            list(self._rollout(start, self.scaling.points(request.queries[None]), request.steps, request.condition)), 1
-        )
-        return self.scaling.restored(frames).mT
+        frames = self._rollout(start, self.scaling.points(request.queries[None]), request.steps, request.condition)
+        return self.scaling.restored(torch.stack(list(frames), 1)).mT

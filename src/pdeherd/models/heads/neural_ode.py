@@ -14,7 +14,7 @@ from pdeherd.runtime.acceleration import compile_for_training
 from pdeherd.tokenizers.points import PointTokenizer
 from pdeherd.training.task import Batch, Metrics
 
-RESTART_DECAY = 5.0  # the chance of restarting from the truth falls from 0.99 by e to this power over a run
+RESTART_DECAY = 5.0  # the chance of restarting from the truth is 0.99 exp(-RESTART_DECAY * the share of the run)
 
 
 class NeuralODE(Head):
@@ -49,16 +49,13 @@ class NeuralODE(Head):
         truth, modulation = batch["tokens"].flatten(2), self.slope.modulation(condition)
         codes = [truth[:, 0].clone().requires_grad_(self.training)]  # all steps then share one compilation
         for time in range(truth.shape[1] - 1):
-            codes.append(
-                self._step(torch.where(batch["restarts"][:, time, None], truth[:, time], codes[-1]), modulation)
-            )
+            start = torch.where(batch["restarts"][:, time, None], truth[:, time], codes[-1])
+            codes.append(self._step(start, modulation))
         return {"loss": root_mean_square(torch.stack(codes[1:], 1) - truth[:, 1:], 2).mean()}
 
     def paths(self, request: Request) -> Paths:
-        start, modulation = (
-            self.tokenize(request.history.during(slice(-1, None))),
-            self.slope.modulation(request.condition),
-        )
+        start = self.tokenize(request.history.during(slice(-1, None)))
+        modulation = self.slope.modulation(request.condition)
         codes = [start.flatten(1)]
         for _ in range(request.steps):
             codes.append(self._step(codes[-1], modulation))

@@ -45,8 +45,8 @@ class TimeFlow(Head):
         self.register_buffer("span", torch.ones((), dtype=torch.float64))
 
     def start_from(self, split: CachedSplit, samples: Samples) -> None:
-        rows = np.linspace(0, len(split.dataset) - 1, MEASURED_SERIES).astype(int)
-        self.span.fill_(max(float(np.ptp(points_of(split.dataset[row]))) for row in np.unique(rows)) or 1.0)
+        rows = split.dataset.spaced_rows(MEASURED_SERIES)
+        self.span.fill_(max(float(np.ptp(points_of(split.dataset[row]))) for row in rows) or 1.0)
 
     def blocks(self) -> list[nn.Module]:
         return [self.field.hidden]
@@ -55,7 +55,7 @@ class TimeFlow(Head):
         self.field.compile_steps()
 
     def _filled(self, known: Cloud, times: Float[Tensor, "row point 1"], condition: Condition) -> tuple[Tensor, ...]:
-        """In units of the known values' deviation, with their mean and that deviation."""
+        """The standardised values at `times`, then the mean and the deviation of the known values."""
         mean, deviation = _standardised(known)
         seen = Cloud(known.points, (known.values - mean) / deviation * (known.weights[..., None] > 0), known.weights)
         return self.field(self.field.encode(seen, self.of_condition(condition).float()), times), mean, deviation

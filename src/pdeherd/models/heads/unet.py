@@ -49,9 +49,8 @@ class UNet(Head):
         levels = min(self.settings.depth, min(self.cells).bit_length())
         numbers = len(self.frame.fields) * math.prod(self.tiling.patch)
         angles = 2 * math.pi * torch.from_numpy(grid_points(self.cells))[..., None] * torch.arange(1, PLACE_WAVES + 1)
-        self.register_buffer(
-            "places", torch.cat([angles.sin(), angles.cos()], -1).view(*self.cells, -1), persistent=False
-        )
+        places = torch.cat([angles.sin(), angles.cos()], -1).view(*self.cells, -1)
+        self.register_buffer("places", places, persistent=False)
 
         self.scaling = Scaling(self.frame)
         self.lift = nn.Linear((2 + self.frame.masked) * numbers + self.places.shape[-1], width)
@@ -122,9 +121,8 @@ class UNet(Head):
     def paths(self, request: Request) -> Paths:
         known = len(request.history.values)
         patches = list(self._patches(request.history.values[[max(0, known - 2), -1]]).split(1))
-        for biases in self._biases(
-            request.condition, torch.arange(known - 1, known - 1 + request.steps, device=request.condition.device)
-        )[0]:
+        times = torch.arange(known - 1, known - 1 + request.steps, device=request.condition.device)
+        for biases in self._biases(request.condition, times)[0]:
             patches.append(self._step(patches[-1], patches[-2], biases[None]))
         frames = self.tiling.join(torch.cat(patches[2:]))
         frames = frames.masked_fill(self.tiling.join(patches[1]).isnan(), 0)
