@@ -10,7 +10,7 @@ from helpers import smoke
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.evaluation.calibration import calibrate
-from pdeherd.evaluation.spread import variance_factor
+from pdeherd.evaluation.spread import Squares, variance_factor
 from pdeherd.models.model import Model
 from pdeherd.runtime.world import World
 
@@ -34,20 +34,28 @@ class Shifting(Model):
         return {}
 
 
-def fronts(rng, share, frames):
+def fronts(rng, share, frames, noise=NOISE):
     """A run with two moving fronts, and the deviation of its noise. So much of the variance follows their slope."""
     angle = X + rng.uniform(0, 2 * np.pi) - SPEED * X[1] * np.arange(frames)[:, None, None]
     clean = np.tanh(5 * np.sin(angle))
     slope = np.square((1 - clean**2) * np.cos(angle))
-    deviation = NOISE * np.sqrt(np.arange(frames)[:, None, None] * (1 - share + share * slope / slope.mean()))
+    deviation = noise * np.sqrt(np.arange(frames)[:, None, None] * (1 - share + share * slope / slope.mean()))
     return (clean + deviation * rng.normal(size=clean.shape)).astype(np.float32), deviation[1:]
 
 
-def calibrated(runs):
+class Splits(dict):
+    has_training = property(lambda self: "train" in self)
+
+
+def dataset_of(runs):
     lengths = np.array([len(run) for run in runs])
-    dataset = Dataset("fronts", ("u",), (POINTS,), True, np.arange(len(runs)) % 2, lengths, runs.__getitem__)
-    model = Shifting(FrameFormat.of(dataset))
-    calibrate(model, smoke("data.path=fronts", "recipe=operator"), [{"validation": dataset}], World())
+    return Dataset("fronts", ("u",), (POINTS,), True, np.arange(len(runs)) % 2, lengths, runs.__getitem__)
+
+
+def calibrated(validation, **others):
+    splits = Splits({name: dataset_of(runs) for name, runs in (others | {"validation": validation}).items()})
+    model = Shifting(FrameFormat.of(splits["validation"]))
+    calibrate(model, smoke("data.path=fronts", "recipe=operator"), [splits], World())
     return model
 
 
@@ -73,10 +81,17 @@ def test_the_bars_do_not_vanish_at_steps_that_no_calibrated_rollout_reaches():
     np.testing.assert_allclose(model.forecast(truth[:1], steps=20).std, deviation, rtol=0.25)
 
 
-@pytest.mark.parametrize(("rollouts", "systems"), [(8, 2), (400, 100)])
-def test_a_few_heavy_tailed_rollouts_are_as_likely_to_give_too_much_as_too_little(rollouts, systems):
-    """Each of the 2000 columns is one experiment, with log-normal squared errors of mean one."""
-    errors = np.random.default_rng(0).lognormal(-(1.5**2) / 2, 1.5, (rollouts, 1, 2000))
-    plain, raised = (variance_factor(errors, errors**0, each) for each in (None, np.arange(rollouts) % systems))
-    assert 0.95 < np.median(np.sqrt(raised)) < 1.1
-    assert (np.median(np.sqrt(plain)) < 0.9) == (rollouts == 8)
+@pytest.mark.parametrize(("noise", "wanted"), [(3 * NOISE, 5**0.5 * NOISE), (NOISE / 3, NOISE)])
+def test_training_runs_join_few_validation_systems_unless_the_model_has_overfitted(noise, wanted):
+    rng = np.random.default_rng(0)
+    validation, train = ([fronts(rng, 0, 5, each)[0] for _ in range(4)] for each in (NOISE, noise))
+    out = calibrated(validation, train=train).forecast(validation[0][:1], steps=4)
+    np.testing.assert_allclose(out.std[:, 0, 0], wanted * np.sqrt([1, 2, 3, 4]), rtol=0.06)
+
+
+def test_training_systems_steady_the_estimate_from_two_validation_systems():
+    """The systems' squared errors are log-normal with mean one."""
+    rng, ones = np.random.default_rng(0), np.ones((1, 1))
+    draws = [[Squares(at, rng.lognormal(-0.5, 1) * ones, ones) for at in range(10)] for _ in range(300)]
+    alone, joined = (np.log([variance_factor(each[:2], each[2:end]) for each in draws]) for end in (2, 10))
+    assert np.abs(joined).mean() < 0.8 * np.abs(alone).mean()

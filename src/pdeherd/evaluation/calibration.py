@@ -17,7 +17,7 @@ from pdeherd.evaluation.metrics import ENSEMBLE_SCORES, calibration, calibration
 from pdeherd.evaluation.protocol import Protocol
 from pdeherd.evaluation.scores import Outcome, Scores
 from pdeherd.evaluation.sources import SplitSource
-from pdeherd.evaluation.spread import gradient_dependence, variance_factor
+from pdeherd.evaluation.spread import Squares, gradient_dependence, variance_factor
 from pdeherd.models.bounds import Runaway
 from pdeherd.models.error_bars import Calibration, squared_gradient
 from pdeherd.models.forecast import Forecast
@@ -32,7 +32,12 @@ CLEARLY_BETTER = 0.97  # averaging samples costs many passes, so it has to beat 
 LONGEST_ROLLOUT = 64  # frames
 LEAST_SURPRISE = 1.5  # a few validation cases may all be lucky
 FAMILIAR_SHARE = 0.9  # of the validation cases pass the self-test
+ENOUGH_SYSTEMS = 8  # with fewer to validate on, a deterministic model's error is also measured on training systems
 GRADIENT_ROLLOUTS, GRADIENT_POINTS = 4, 2048  # enough to fit one number for each channel
+
+
+def _adjust(model: Model, **changes: Any) -> None:
+    model.calibration = replace(model.calibration, **changes)
 
 
 @dataclass
@@ -44,6 +49,7 @@ class Validation:
     whole: Cases
     samples: int
     world: World
+    training: Cases | None = None  # like `whole`, but of the training split
 
     def over(self, label: str, cases: Cases, work: Callable[[list[Case]], list[Result]]) -> list[Result]:
         parts = self.world.share(label, cases.batches(self.samples), lambda part: work(cases.load(part)))
@@ -59,7 +65,7 @@ class Validation:
         model = self.model
 
         def outcomes(blend: str, batch: list[Case]) -> list[Outcome]:
-            model.calibration = replace(model.calibration, blend=blend)
+            _adjust(model, blend=blend)
             results = model.forecast_all([case.problem for case in batch], cases.steps, 1)
             return [
                 Outcome.of(replace(case, steps=cases.steps), each) for case, each in zip(batch, results, strict=True)
@@ -77,12 +83,12 @@ class Validation:
         @lru_cache(1)
         def central(at: int) -> tuple[list[Case], list[Forecast | Runaway]]:
             batch = cases.load(batches[at])
-            model.calibration = replace(model.calibration, centred=True)
+            _adjust(model, centred=True)
             return batch, model.forecast_all([case.problem for case in batch], cases.steps, 1)
 
         def work(job: tuple[int, float]) -> list[ByCentring]:
             (batch, centres), temperature = central(job[0]), job[1]
-            model.calibration = replace(model.calibration, centred=False)
+            _adjust(model, centred=False)
             problems = [case.problem for case in batch]
             drawn = model.forecast_all(problems, cases.steps, self.samples, temperature, self_test=False)
             return [
@@ -129,23 +135,23 @@ class Validation:
 
     def error_over_spread(self) -> Float[np.ndarray, "step channel"]:
         """For a deterministic network, whose own spread is taken as one, this is the error itself."""
-        unit, samples = self.units_and_extent[0][:, None], self.samples if self.model.is_stochastic else 2
+        unit = self.units_and_extent[0][:, None]
+        samples = self.samples if self.model.is_stochastic else 2
 
-        def squares(forecast: Forecast, case: Case) -> tuple[np.ndarray, np.ndarray, int]:
+        def squares(forecast: Forecast, case: Case) -> Squares:
             truth = case.truth.astype(np.float64)
             parts = np.stack([forecast.mean - truth, np.where(np.isnan(truth), np.nan, forecast.std)])
             scaled = parts.reshape(*parts.shape[:3], -1) / unit
             error, variance = np.ma.masked_invalid(np.square(scaled)).mean(-1).filled(0)
-            return error, variance, self.whole.dataset.environment[case.row]
+            return Squares(case.problem.history.environment, error, variance)
 
-        def work(batch: list[Case]) -> list[tuple[np.ndarray, np.ndarray, int]]:
+        def work(batch: list[Case]) -> list[Squares]:
             return [squares(*pair) for pair in self.forecasts(batch, self.whole.steps, samples)]
 
         if not (found := self.over("Calibration", self.whole, work)):
             return np.ones((1, len(unit)))
-        errors, variances, systems = map(np.array, zip(*found, strict=True))
-        # Where a temperature was chosen, that choice has already allowed for the heavy tails.
-        return np.sqrt(variance_factor(errors, variances, None if len(self.model.temperatures) > 1 else systems))
+        more = self.over("Calibration on training systems", self.training, work) if self.training else []
+        return np.sqrt(variance_factor(found, more))
 
     def surprises(self) -> list[float]:
         """The self-test's error over its spread, for each case."""
@@ -180,29 +186,31 @@ def calibrate(model: Model, settings: Settings, sources: Sequence[SplitSource], 
         whole = protocol.cases(dataset, max(model.window, LONGEST_ROLLOUT))
         count = max(min(count, 8), count * window.steps // (2 * whole.steps))
         each.append(Validation(model, window, whole.at_most(count), own.samples, world))
+        if not model.is_stochastic and len(dataset.groups) < ENOUGH_SYSTEMS and splits.has_training:
+            lenient = replace(protocol, settings=own.model_copy(update={"examples": None}))
+            training = lenient.cases(model.conform(splits["train"]), whole.frames).at_most(len(each[-1].whole))
+            each[-1].training = replace(training, frames=whole.frames)
     model.calibration = Calibration(extent=[0.0] if model.takes_any_grid else each[0].units_and_extent[1].tolist())
     tried: dict[str, Any] = {}
     if model.blends:  # such a model has one dataset. It is judged on rollouts like those that will be scored
         errors = each[0].blend_errors(protocol.few(protocol.scored(dataset)))
-        model.calibration = replace(model.calibration, blend=min(errors, key=lambda name: errors[name] or np.inf))
+        _adjust(model, blend=min(errors, key=lambda name: errors[name] or np.inf))
         tried = {"blend": model.calibration.blend, "blend_trials": errors}
     if model.temperatures:
         trials = pooled([validation.temperature_trials() for validation in each])
         best, tried = best_trial(trials), tried | {"temperature_trials": trials}
-        model.calibration = replace(model.calibration, temperature=best["temperature"], centred=best["centred"])
+        _adjust(model, temperature=best["temperature"], centred=best["centred"])
     if not (model.is_stochastic or model.frame.axes):
-        model.calibration = replace(model.calibration, **each[0].gradient_dependence())  # type: ignore[arg-type]
+        _adjust(model, **each[0].gradient_dependence())
     tables = [validation.error_over_spread() for validation in each]
     if model.takes_any_grid:
         steps = min(map(len, tables))
         tables = [np.median([table[:steps].mean(1, keepdims=True) for table in tables], 0)]
-    # A choice of temperature has set the spread already, for the bands to hold. Only what it leaves uncovered is added.
-    model.calibration = replace(model.calibration, spread=tables[0].clip(min=int(len(model.temperatures) > 1)).tolist())
+    # A choice of temperature has set the spread already, so the table then only widens it where it is too small.
+    _adjust(model, spread=tables[0].clip(min=int(len(model.temperatures) > 1)).tolist())
     if surprises := [surprise for validation in each if not model.is_single for surprise in validation.surprises()]:
-        model.calibration = replace(
-            model.calibration, surprise=max(LEAST_SURPRISE, float(np.quantile(surprises, FAMILIAR_SHARE)))
-        )
-    model.calibration = replace(model.calibration, is_fitted=True)
+        _adjust(model, surprise=max(LEAST_SURPRISE, float(np.quantile(surprises, FAMILIAR_SHARE))))
+    _adjust(model, is_fitted=True)
     return tried
 
 

@@ -1,36 +1,47 @@
 """Estimating the size of the error bars, and how they vary from place to place, from a few validation rollouts."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
-from pdeherd.evaluation.metrics import ratio
+from pdeherd.evaluation.metrics import ByStep, ratio
 
-ByRollout = Float[np.ndarray, "rollout step channel"]
 ByPoint = Float[np.ndarray, "step channel point"]
 # None is one, since a forecast can also be wrong where it is flat.
 GRADIENT_SHARES = (0.0, 0.3, 0.6, 0.8, 0.9, 0.95)
 
 
-def variance_factor(
-    errors: ByRollout, variances: ByRollout, systems: Int[np.ndarray, " rollout"] | None = None
-) -> Float[np.ndarray, "step channel"]:
-    """The mean squared error over the mean variance, up to the last step that a rollout reaches.
+class Squares(NamedTuple):
+    """Of one rollout, as means over the points. Both are zero where there is no truth."""
 
-    A few rollouts make most of the squared error, so a small sample usually has too little. With `systems`, the
-    factor is raised by its standard error over the rollouts or over their systems, whichever is larger.
+    system: int
+    error: ByStep
+    variance: ByStep
+
+
+def _factor(rollouts: Sequence[Squares]) -> ByStep:
+    return ratio(sum(each.error for each in rollouts), sum(each.variance for each in rollouts))
+
+
+def variance_factor(validation: Sequence[Squares], training: Sequence[Squares] = ()) -> ByStep:
+    """The mean squared error over the mean variance, up to the last step that a validation rollout reaches.
+
+    A few validation systems give a noisy figure, so rollouts of training systems count too. They are left out if
+    they err less than every validation system does, which is a sign of overfitting.
     """
-    reached = 1 + np.flatnonzero(variances.any((0, 2))).max(initial=0)
-    errors, variances = errors[:, :reached], variances[:, :reached]
-    total = variances.sum(0)
-    factor = np.nan_to_num(ratio(errors.sum(0), total))
-    if systems is None:
-        return factor
-    residuals = errors - factor * variances
-    by_system = np.stack([residuals[systems == system].sum(0) for system in np.unique(systems)])
-    of_sum = [np.square(each).sum(0) * len(each) / max(1, len(each) - 1) for each in (residuals, by_system)]
-    return factor + np.nan_to_num(ratio(np.sqrt(np.maximum(*of_sum)), total))
+    factor = _factor(validation)
+    reached = 1 + np.flatnonzero(np.isfinite(factor).any(1)).max(initial=0)
+
+    def relative(rollouts: Sequence[Squares]) -> float:
+        return float(np.ma.masked_invalid(ratio(_factor(rollouts), factor)).mean() or 0)
+
+    systems = {each.system for each in validation}
+    least = min(relative([each for each in validation if each.system == system]) for system in systems)
+    if training and relative(training) >= least:
+        factor = _factor([*validation, *training])
+    return np.nan_to_num(factor[:reached])
 
 
 def gradient_dependence(errors: Sequence[ByPoint], gradients: Sequence[ByPoint]) -> tuple[list[float], list[float]]:
