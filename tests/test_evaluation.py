@@ -45,6 +45,9 @@ class Growing:
     def differences(self, dataset):
         return []
 
+    def parts(self):
+        return {}
+
     def samples_for_mean(self, samples):
         return 1
 
