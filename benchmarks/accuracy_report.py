@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from harness import print_table
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from pdeherd.runtime.files import atomic
 
@@ -98,6 +99,10 @@ def plot(record: dict[str, Any], peers: Sequence[str], path: Path) -> None:
     axes.set(
         title=record["data"]["name"], xlabel="Seconds of training", ylabel=f"Relative L2 over {repeated['steps']} steps"
     )
+    shortest, longest = axes.get_xlim()
+    axes.set_xlim(shortest / 1.6, longest * 1.6)
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(which="both", alpha=0.2)
     axes.legend()
     with atomic(path, keep_suffix=True) as scratch:

@@ -119,7 +119,9 @@ def main() -> None:
         repeated = geometric_mean(errors_by_step(scored[:, :1], scored[:, 1:]))
         rows.append([str(scenario), np.median(scores), min(scores), max(scores), repeated, f"{max(seconds):.0f}"])
     print(f"\n{describe()}; scored on {'validation' if arguments.validation else 'test'} trajectories")
-    print_table(["Scenario", "Median score", "Best", "Worst", "Repeated frame", "Seconds, all stages"], rows)
+    print_table(
+        ["Scenario", "Median score", "Best", "Worst", "Repeated frame", "Seconds to the calibrated model"], rows
+    )
 
 
 if __name__ == "__main__":

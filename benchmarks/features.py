@@ -45,7 +45,10 @@ Rows = Iterator[tuple[str, str, float]]
 
 def brief(recipe: str | None = None) -> list[str]:
     """Twenty steps of each stage that the recipe trains."""
-    stages = ("", "tokenizer.") if recipe and compose({"recipe": recipe}).tokenizer.is_trained else ("",)
+    stages = [""]
+    if recipe:
+        settings = compose({"recipe": recipe})
+        stages += ["tokenizer."] * settings.tokenizer.is_trained + ["operator."] * settings.has_operator
     return [f"{stage}train.{key}" for stage in stages for key in ("steps=20", "compile=false")]
 
 

@@ -14,6 +14,7 @@ from machine import describe
 
 SHAPE = 20, 1, 128, 128  # of a trajectory
 SHARD = ["shard", "recipe=herd_2d", "size=cpu", "data.axes=n t c x y", "data.per_environment=10", "wandb.mode=disabled"]
+SHARD += ["operator.enabled=false"]  # its training takes the same time on a file of any size
 
 
 def write(path: Path, gigabytes: float) -> None:

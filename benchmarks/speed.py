@@ -109,7 +109,7 @@ def random_example(frame: FrameFormat) -> np.ndarray:
 
 
 def herd_forecasts(zebra: Settings) -> dict[str, Work]:
-    """A frame per pass: from a Llama as large as Zebra's, and from the default one."""
+    """A frame per pass with no operator: from a Llama as large as Zebra's, and from the default one."""
     recipe = zebra.recipe.replace("zebra", "herd")
     as_large = {"model": zebra.model.model_copy(update={"objective": "next_frame"})}
     herd = untrained(compose({"recipe": recipe, "size": "base"}).model_copy(update=as_large))
