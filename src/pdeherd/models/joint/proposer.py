@@ -1,10 +1,8 @@
 """The operator under a backbone: it proposes each next frame. No other part of a joint model calls the operator."""
 
-import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,7 +13,7 @@ from torch import Tensor
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.observation import Observation
 from pdeherd.models.head_model import HeadModel
-from pdeherd.models.operator.head import OperatorHead
+from pdeherd.models.operator.model import OperatorModel
 from pdeherd.models.operator.network import Codes
 from pdeherd.nn.scaling import channel_statistics
 from pdeherd.runtime.files import write_versioned
@@ -24,9 +22,6 @@ from pdeherd.runtime.tensor_files import write_tensors
 
 Frames = Float[Tensor, "row channel *space"]
 Values = Float[Tensor, "time channel *space"]
-NUMBERS_PER_CALL = {"cpu": 1 << 15, "cuda": 1 << 23}  # on a CPU, the operator's activations stay in cache
-FIT_FRAMES = 32  # that a fit steps at once, roughly
-REMEMBERED_CODES = 4096
 SAMPLED_NUMBERS, FEWEST_SAMPLED, MOST_SAMPLED = 1 << 18, 8, 32
 SMALLEST_MISS = 1e-6  # of a field's deviation; anything less is rounding
 
@@ -47,9 +42,8 @@ class Proposer:
 
     def __init__(self, model: HeadModel, description: dict[str, Any]) -> None:
         """`description` is that of the operator as a model of its own."""
-        self.model, self.head, self.description = model, cast(OperatorHead, model.head), description
-        self.frames_per_call = max(1, NUMBERS_PER_CALL[model.device.type] // math.prod(model.frame.shape))
-        self._codes: dict[bytes, Float[Tensor, " code"]] = {}
+        self.model, self.description = cast(OperatorModel, model), description
+        self.head, self.codes_of = self.model.head, self.model.codes_of
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "Proposer":
@@ -77,31 +71,9 @@ class Proposer:
         self.summary = TrainingSummary(*(part.tolist() for part in parts), seconds)  # type: ignore[call-arg]
 
     @torch.no_grad()
-    def codes_of(self, systems: Iterable[list[Observation]]) -> Codes:
-        """Each is fitted to some trajectories of a system. A fit is dear, and so is remembered."""
-        if len(self._codes) > REMEMBERED_CODES:
-            self._codes.clear()
-        keys, waiting = list[bytes](), dict[bytes, list[Observation]]()
-
-        def fit() -> None:
-            for _, alike in groupby(waiting, lambda key: [len(each.values) for each in waiting[key]]):
-                own = list(alike)
-                self._codes.update(zip(own, self.head.codes_of([waiting[key] for key in own]), strict=True))
-            waiting.clear()
-
-        for system in systems:
-            keys.append(key := b"".join(hashlib.sha256(each.values.numpy().tobytes()).digest() for each in system))
-            if key not in self._codes:
-                waiting[key] = system
-            if len(waiting) * FIT_FRAMES >= self.frames_per_call:
-                fit()
-        fit()
-        return torch.stack([self._codes[key] for key in keys])
-
-    @torch.no_grad()
     def proposals(self, previous: Frames, frames: Frames, codes: Codes) -> Frames:
         """`previous` is NaN where it is not known, and the result is NaN where `frames` is."""
-        pieces = (part.split(self.frames_per_call) for part in (previous, frames, codes))
+        pieces = (part.split(self.model.frames_per_call) for part in (previous, frames, codes))
         return torch.cat([self.head.next_frames(*piece) for piece in zip(*pieces, strict=True)])
 
     def misses(self, trajectories: Sequence[Values], codes: Codes) -> list[Values]:

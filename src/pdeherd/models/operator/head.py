@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -20,36 +21,18 @@ from pdeherd.models.operator.linear_modes import LinearModes
 from pdeherd.models.operator.network import Codes, Operator, Sources
 from pdeherd.models.operator.sources import SharedSources
 from pdeherd.models.operator.statistics import Frames, Statistics, sampled_pairs, sampled_systems
+from pdeherd.models.operator.stepper import Stepper
 from pdeherd.models.operator.stiffness import stable_refinement
-from pdeherd.models.self_test import SATURATED
+from pdeherd.models.operator.transitions import Transitions, consecutive, miss, piece, to_fit
 from pdeherd.nn.losses import root_mean_square
 from pdeherd.nn.scaling import Scaling
 from pdeherd.tokenizers.points import PointTokenizer
 from pdeherd.training.task import Batch, Metrics
 
-Transitions = Float[Tensor, "*row_transition_3_channel_space"]  # the previous frame, a frame and the next
 ROW_POINTS, MOST_EPISODES = 4096, 16  # a row of small frames holds several episodes
 CODE_PACE = 3.0  # a code is updated far more rarely than a weight, and so in longer steps
-SPREAD_SYSTEMS = 8  # whose forecasts make the error bars of an unknown system
-FITTED_POINTS, FEWEST_TRANSITIONS, MOST_TRANSITIONS = 1 << 14, 4, 32  # what a forecast fits its code to
-FORCED_TRANSITIONS = 9  # consecutive ones, over which forcing is told from the system's own change
 RUN_AWAY = 2.0  # deviations of the fields
 LITTLE_INERTIA = 0.15
-
-
-def _piece(values: Frames, first: int, steps: int) -> Float[Tensor, "piece *frame"]:
-    """Frame `first` and the `steps` after it, behind the frame before, which is NaN if there is none."""
-    previous = values[first - 1 : first] if first else torch.full_like(values[:1], torch.nan)
-    return torch.cat([previous, values[first : first + steps + 1]])
-
-
-def _consecutive(values: Frames, first: int, steps: int) -> Transitions:
-    return _piece(values, first, steps).unfold(0, 3, 1).movedim(-1, 1)
-
-
-def _miss(guess: Fields, truth: Fields, start: Fields) -> Fields:
-    """Zero wherever the truth or the start is masked."""
-    return torch.where((truth + start).isnan(), 0, guess - truth)
 
 
 class OperatorHead(Head):
@@ -66,6 +49,7 @@ class OperatorHead(Head):
         self.grid, self.scaling, size = SpectralGrid(self.frame), Scaling(self.frame), self.settings.code_size
         self.operator = Operator(self.grid, self.settings)
         self.linear, self.sources = LinearModes(self.grid), SharedSources(self.grid)
+        self.stepper = Stepper(self.operator, self.linear, self.sources)
         self.points = math.prod(self.grid.shape)
         self.episodes_per_row = int(np.clip(ROW_POINTS // self.points, 1, MOST_EPISODES))
         self.is_attached = config.condition > 1
@@ -118,41 +102,11 @@ class OperatorHead(Head):
         """With their mean, without which a linear system would not be linear."""
         return self.grid.cropped(frames).to(self._scale) / self._scale
 
-    def _advanced(
-        self, previous: Fields, start: Fields, codes: Codes, steps: int, sources: Sources | None = None, finer: int = 1
-    ) -> Fields:
-        return self.operator(previous, start, codes, steps, 0 if self.linear else finer, sources)
-
-    def _step_misses(self, transitions: Transitions, codes: Codes, added: Fields | None = None) -> Fields:
-        """[row, transition, channel, *space] of single steps, with `added` put into the fields before each."""
-        previous, start, truth = transitions.flatten(0, 1).unbind(1)
-        sources = None if added is None else torch.stack([added, 0 * added], 2).flatten(0, 1)[:, None]
-        guess = self._advanced(previous, start, codes.repeat_interleave(transitions.shape[1], 0), 1, sources)
-        return _miss(guess[:, 0], truth, start).unflatten(0, transitions.shape[:2])
-
-    def _lacking(self, transitions: Transitions, codes: Codes) -> tuple[Fields, Fields]:
-        """What to add before and after each step for it to be exact. As in Strang's splitting, half goes before."""
-        with torch.no_grad():
-            before = -self.sources.within(self._step_misses(transitions, codes)) / 2
-        return before, -self._step_misses(transitions, codes, before)
-
-    def _copied_sources(self, transitions: Transitions, codes: Codes) -> Sources:
-        before, after = self._lacking(transitions, codes)
-        return torch.stack([before, self.sources.within(after)], 2)
-
     def training_codes(self) -> Codes:
         return CODE_PACE * self.codes[: int(self.systems)]
 
     def _fitted(self, transitions: Transitions) -> Codes:
-        def misses(codes: Float[Tensor, "row trial code"]) -> Float[Tensor, "row trial group number"]:
-            each, lead = transitions.repeat_interleave(codes.shape[1], 0), codes.shape[:2]
-            if self.sources:
-                before, after = self._lacking(each, codes.flatten(0, 1))
-                return self.sources.by_smoothness((before + after).unflatten(0, lead))
-            # The more inertia, the less a step without its previous frame says.
-            weights = 1 - self.operator.shared_inertia() * each[:, :, 0].isnan()
-            return (weights * self._step_misses(each, codes.flatten(0, 1))).reshape(*lead, 1, -1)
-
+        misses = partial(self.stepper.trial_misses, transitions)
         return fitted_codes(misses, self.training_codes(), len(transitions), self.settings.starts)
 
     def row(self, episode: Episode) -> BatchRow:
@@ -164,16 +118,16 @@ class OperatorHead(Head):
             """Early frames are drawn most, since forecasts start there."""
             return int(rng.random() ** 1.5 * (len(values) - steps))
 
-        row: BatchRow = {"frames": _piece(values, first := drawn(steps), steps)}
+        row: BatchRow = {"frames": piece(values, first := drawn(steps), steps)}
         row["withholds"] = torch.tensor(rng.random() < 0.5)
         if not episode.example:
             return row
         if self.sources:
-            row["beside"] = _consecutive(episode.example.values, first, steps)
+            row["beside"] = consecutive(episode.example.values, first, steps)
         if episode.environment is not None:
             return row | {"system": torch.tensor(episode.environment)}
         count = min(len(values) - 1, 4 if self.sources else 1)
-        return row | {"transitions": _consecutive(episode.example.values, drawn(count), count)}
+        return row | {"transitions": consecutive(episode.example.values, drawn(count), count)}
 
     def loss(self, batch: Batch, condition: Condition) -> Metrics:
         with torch.autocast(condition.device.type, enabled=False):  # its matrices are tiny, and need every digit
@@ -196,28 +150,22 @@ class OperatorHead(Head):
         # Half of the rows lack their previous frame, so that a field leans on it only if it has to.
         is_withheld = batch["withholds"].view(-1, *[1] * inertia.ndim) & (inertia < 0.5)
         previous = frames[:, 0].masked_fill(is_withheld, torch.nan)
-        sources = self._copied_sources(self._normalised(batch["beside"]), codes) if self.sources else None
-        guess = self._advanced(previous, frames[:, 1], codes, frames.shape[1] - 2, sources)
-        errors = root_mean_square(_miss(guess, frames[:, 2:], frames[:, 1:2]) / self.operator.change, 2)
+        sources = self.stepper.copied_sources(self._normalised(batch["beside"]), codes) if self.sources else None
+        guess = self.stepper.advanced(previous, frames[:, 1], codes, frames.shape[1] - 2, sources)
+        errors = root_mean_square(miss(guess, frames[:, 2:], frames[:, 1:2]) / self.operator.change, 2)
         # The gradient of a rollout that has run away points nowhere.
         error = torch.cat([errors[:, :1], errors[:, 1:].clamp(max=RUN_AWAY / self.operator.change)], 1).mean()
         # A little inertia would spoil every first step, which has no frame before it. Only the gradient shows this.
         penalty = inertia.clamp(max=LITTLE_INERTIA).sum() / LITTLE_INERTIA * (errors.shape[1] > 1)
         return error * (1 + penalty - penalty.detach())
 
-    def _transitions(self, trajectories: list[Observation]) -> Transitions:
-        if self.sources:
-            longest = max((each.values for each in trajectories), key=len)
-            return _consecutive(longest, 0, min(len(longest) - 1, FORCED_TRANSITIONS))
-        every = [(each.values, first) for each in trajectories for first in range(len(each.values) - 1)]
-        count = min(len(every), int(np.clip(FITTED_POINTS // self.points, FEWEST_TRANSITIONS, MOST_TRANSITIONS)))
-        return torch.stack([_piece(*every[at], 1) for at in np.linspace(0, len(every), count, False).astype(int)])
-
     def codes_of(self, systems: list[list[Observation]]) -> Codes:
         """For each list of trajectories. The lists must be alike in their numbers of frames."""
         if all(len(each.values) < 2 for each in systems[0]):
             return self.training_codes().mean(0).expand(len(systems), -1)
-        return self._fitted(self._normalised(torch.stack([self._transitions(each) for each in systems])))
+        return self._fitted(
+            self._normalised(torch.stack([to_fit(each, self.points, bool(self.sources)) for each in systems]))
+        )
 
     def code_of(self, trajectories: list[Observation]) -> Codes:
         """Fitted to transitions at even intervals. Without any, it is the mean of the training systems."""
@@ -225,7 +173,9 @@ class OperatorHead(Head):
 
     def next_frames(self, previous: Fields, frames: Fields, codes: Codes) -> Fields:
         """One step of each row. `previous` is NaN where it is not known, and the result where `frames` is."""
-        moved = self._restored(self._advanced(self._normalised(previous), self._normalised(frames), codes, 1)[:, 0])
+        moved = self._restored(
+            self.stepper.advanced(self._normalised(previous), self._normalised(frames), codes, 1)[:, 0]
+        )
         return moved.masked_fill(frames.to(moved.device).isnan(), torch.nan)
 
     def _sources_of(self, examples: Sequence[Observation], first: int, steps: int, codes: Codes) -> Sources | None:
@@ -234,53 +184,30 @@ class OperatorHead(Head):
         if not self.sources or length <= first + 1:
             return None
         pieces = [
-            _consecutive(each.values, first, length - first - 1) for each in examples if len(each.values) >= length
+            consecutive(each.values, first, length - first - 1) for each in examples if len(each.values) >= length
         ]
         transitions = self._normalised(torch.stack(pieces))
-        return self._copied_sources(transitions, codes.expand(len(pieces), -1)).mean(0, keepdim=True)
+        return self.stepper.copied_sources(transitions, codes.expand(len(pieces), -1)).mean(0, keepdim=True)
 
     def rollouts(self, history: Observation, codes: Codes, steps: int, sources: Sources | None = None) -> Paths:
         """One for each code. If one leaves the range of the data, they are made again in shorter substeps."""
-        known = self._normalised(_piece(history.values, len(history.values) - 1, 0))
+        known = self._normalised(piece(history.values, len(history.values) - 1, 0))
         previous, start = known[:, None].expand(-1, len(codes), *known.shape[1:])
         finer = 1 if self.linear else stable_refinement(self.operator, start, codes)
-        frames = self._advanced(previous, start, codes, steps, sources, finer)
+        frames = self.stepper.advanced(previous, start, codes, steps, sources, finer)
         if (frames.abs() > self.operator.extent).any():
-            frames = self._advanced(previous, start, codes, steps, sources, 2 * finer)
+            frames = self.stepper.advanced(previous, start, codes, steps, sources, 2 * finer)
         return self._restored(frames).flatten(3)
 
-    def _spread_over_systems(self, history: Observation, steps: int) -> Float[Tensor, "step channel point"]:
-        """How far the forecasts of some training systems lie from that of their mean code."""
-        known = self.training_codes()
-        some = known[:: math.ceil(len(known) / SPREAD_SYSTEMS)]
-        paths = self.rollouts(history, torch.cat([known.mean(0, keepdim=True), some]), steps)
-        offsets = paths[1:] - paths[0]
-        # A forecast that runs away counts as no further off than an unrelated state.
-        excess = root_mean_square(offsets, 3) / (SATURATED * self.scaling.scale)
-        return (offsets / excess.clamp(min=1)[..., None]).square().mean(0).sqrt()
-
-    def spread_of_unseen(
-        self, history: Observation, examples: Sequence[Observation], steps: int
-    ) -> Float[Tensor, "step channel #point"] | None:
-        """The error that comes of not being shown the system, or its forcing at these steps."""
-        variances = []
-        if not examples and len(history.values) == 1 and self.linear.shared is None:
-            variances.append(self._spread_over_systems(history, steps).square())
-        covered = max([0, *(len(each.values) - len(history.values) for each in examples)])
-        if self.sources.strength is not None and covered < steps:
-            missing = (torch.arange(1, steps + 1).to(self.sources.strength) - covered).clamp(min=0)
-            drift = (self.sources.strength * missing).clamp(max=SATURATED)
-            variances.append((drift[:, None, None] * self.scaling.scale[:, None]).square())
-        return sum(variances[1:], variances[0]).sqrt() if variances else None
+    def path_of(self, history: Observation, examples: Sequence[Observation], code: Codes, steps: int) -> Paths:
+        """The best forecast for the system of this code, with all else that the examples show of it."""
+        if self.linear:
+            known = [self._scaled(each.values) for each in (*examples, history)]
+            frames = self.linear.rollout(self.operator.linear_rule(code), known, steps)
+            return self.grid.closed(frames * self._scale).float().flatten(2)[None]
+        return self.rollouts(history, code, steps, self._sources_of(examples, len(history.values) - 1, steps, code))
 
     def paths(self, request: Request) -> Paths:
-        history, steps, known = request.history, request.steps, [*request.examples, request.history]
-        codes = self._embedded(request.condition) if self.is_attached else self.code_of(known)
-        if self.linear:
-            frames = self.linear.rollout(
-                self.operator.linear_rule(codes), [self._scaled(each.values) for each in known], steps
-            )
-            return self.grid.closed(frames * self._scale).float().flatten(2)[None]
-        return self.rollouts(
-            history, codes, steps, self._sources_of(request.examples, len(history.values) - 1, steps, codes)
-        )
+        known = [*request.examples, request.history]
+        code = self._embedded(request.condition) if self.is_attached else self.code_of(known)
+        return self.path_of(request.history, request.examples, code, request.steps)

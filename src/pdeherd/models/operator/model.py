@@ -1,23 +1,78 @@
 """A trained operator, as users call it."""
 
-from collections.abc import Sequence
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
-from pdeherd.models.bounds import Runaway
+from pdeherd.data.observation import Observation
+from pdeherd.models.bounds import Paths, Runaway
 from pdeherd.models.error_bars import gaussian_levels
 from pdeherd.models.forecast import Forecast
 from pdeherd.models.head_model import HeadModel
 from pdeherd.models.operator.head import OperatorHead
-from pdeherd.models.problem import Problem, observed
+from pdeherd.models.operator.network import Codes
+from pdeherd.models.problem import Problem, Prompt, observed
+from pdeherd.models.self_test import SATURATED
+from pdeherd.nn.losses import root_mean_square
+
+NUMBERS_PER_CALL = {"cpu": 1 << 15, "cuda": 1 << 23}  # on a CPU, the operator's activations stay in cache
+FIT_FRAMES = 32  # that a fit steps at once, roughly
+REMEMBERED_CODES = 4096
+SPREAD_SYSTEMS = 8  # whose forecasts make the error bars of an unknown system
 
 
 class OperatorModel(HeadModel):
     """Its error bars are calibrated with an example. They are widened for a system or a forcing that none shows."""
 
     head: OperatorHead
+
+    @cached_property
+    def frames_per_call(self) -> int:
+        return max(1, NUMBERS_PER_CALL[self.device.type] // math.prod(self.frame.shape))
+
+    @cached_property
+    def _codes(self) -> dict[bytes, Float[Tensor, " code"]]:
+        return {}
+
+    @torch.no_grad()
+    def codes_of(self, systems: Iterable[list[Observation]]) -> Codes:
+        """Each is fitted to some trajectories of a system. A fit costs far more than a forecast, and so is kept."""
+        if len(self._codes) > REMEMBERED_CODES:
+            self._codes.clear()
+        keys, waiting = list[bytes](), dict[bytes, list[Observation]]()
+
+        def fit() -> None:
+            for _, alike in groupby(waiting, lambda key: [len(each.values) for each in waiting[key]]):
+                own = list(alike)
+                self._codes.update(zip(own, self.head.codes_of([waiting[key] for key in own]), strict=True))
+            waiting.clear()
+
+        for system in systems:
+            moving = [each for each in system if len(each.values) > 1]
+            keys.append(key := b"".join(hashlib.sha256(each.values.numpy().tobytes()).digest() for each in moving))
+            if key not in self._codes:
+                waiting[key] = moving
+            if len(waiting) * FIT_FRAMES >= self.frames_per_call:
+                fit()
+        fit()
+        return torch.stack([self._codes[key] for key in keys])
+
+    def sample_paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
+        if self.context_encoder:
+            return super().sample_paths(prompts, steps, temperatures)
+        codes = self.codes_of([*prompt.examples, prompt.history] for prompt in prompts)
+        return (
+            self.head.path_of(prompt.history, prompt.examples, code[None], steps)
+            for prompt, code in zip(prompts, codes, strict=True)
+        )
 
     @torch.no_grad()
     def forecast_all(
@@ -40,11 +95,31 @@ class OperatorModel(HeadModel):
 
     def _widened(self, problem: Problem, result: Forecast, temperature: float) -> Forecast:
         count, steps, *shape = result.samples.shape
-        history, *examples = (observed(each, self.frame.units, False) for each in (problem.history, *problem.examples))
-        if (unseen := self.head.spread_of_unseen(history, examples, steps)) is None:
+        parts = self._variance_of_system(problem, steps), self._variance_of_forcing(problem, steps)
+        if not (variances := [part.cpu().numpy() for part in parts if part is not None]):
             return result
-        spread = unseen.cpu().numpy() * np.reshape(self.frame.units.scale or 1.0, (-1, 1)) * temperature
+        spread = np.sqrt(sum(variances)) * np.reshape(self.frame.units.scale or 1.0, (-1, 1)) * temperature
         deviations = gaussian_levels(count).numpy() * np.maximum(result.std.reshape(steps, shape[0], -1), spread)
         return replace(
             result, samples=(result.mean + deviations.reshape(count, steps, *shape)).astype(result.mean.dtype)
         )
+
+    def _variance_of_system(self, problem: Problem, steps: int) -> Float[Tensor, "step channel point"] | None:
+        """If nothing shows the system: how far some training systems' forecasts lie from that of their mean code."""
+        head, known = self.head, self.head.training_codes()
+        if problem.examples or len(problem.history.values) > 1 or len(known) == 1 or head.linear.shared is not None:
+            return None
+        codes = torch.cat([known.mean(0, keepdim=True), known[:: math.ceil(len(known) / SPREAD_SYSTEMS)]])
+        paths = head.rollouts(observed(problem.history, self.frame.units, False), codes, steps)
+        offsets = paths[1:] - paths[0]
+        # A forecast that runs away counts as no further off than an unrelated state.
+        excess = root_mean_square(offsets, 3) / (SATURATED * head.scaling.scale)
+        return (offsets / excess.clamp(min=1)[..., None]).square().mean(0)
+
+    def _variance_of_forcing(self, problem: Problem, steps: int) -> Float[Tensor, "step channel 1"] | None:
+        """Where the examples end, a forcing of the usual strength is missing from each step."""
+        covered = max([0, *(len(each.values) - len(problem.history.values) for each in problem.examples)])
+        if (strength := self.head.sources.strength) is None or covered >= steps:
+            return None
+        drift = (strength * (torch.arange(1, steps + 1).to(strength) - covered)).clamp(0, SATURATED)
+        return (drift[:, None, None] * self.head.scaling.scale[:, None]).square()
