@@ -21,6 +21,7 @@ COMMANDS = {
     "finetune": ("stages", "adapt a pretrained model, or train a head", "backbone=herd-1d data.path=mine.h5"),
     "evaluate": ("stages", "measure a model and write a report", "model=runs/demo evaluation.examples=3"),
     "forecast": ("forecast", "forecast from files", "model=runs/demo history=u0.npy examples=shown.npy steps=9"),
+    "compare": ("compare", "put the scores of runs side by side", "runs/a runs/b output=comparison.png"),
     "push": ("push", "upload a model or token shards to the hub", "model=runs/demo hub.repo=org/name"),
     "submit": ("submit", "run the stages as Slurm jobs", "recipe=herd_2d slurm.profile=gpu slurm.nodes=2 --dry-run"),
 }
@@ -32,7 +33,7 @@ def parser() -> argparse.ArgumentParser:
     subcommands = top.add_subparsers(dest="command", required=True, metavar="command")
     for name, (_, purpose, example) in COMMANDS.items():
         command = subcommands.add_parser(name, help=purpose, description=purpose, epilog=f"pdeherd {name} {example}")
-        command.add_argument("overrides", nargs="*", metavar="key=value")
+        command.add_argument("overrides", nargs="*", metavar="RUN" if name == "compare" else "key=value")
         if name in ("pretrain", "finetune", "submit"):
             command.add_argument("-m", "--multirun", action="store_true", help="sweep values, as in seed=0,1,2")
         if name == "submit":
@@ -43,6 +44,9 @@ def parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> None:
     parsed, stragglers = parser().parse_known_args(arguments)  # overrides may follow a flag
     try:
+        if parsed.command == "compare":
+            import_module("pdeherd.cli.compare").compare([*parsed.overrides, *stragglers])
+            return
         from pdeherd.config.overrides import parse
 
         overrides = parse([*parsed.overrides, *stragglers])

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from pdeherd.data.labels import Labels
+from pdeherd.data.summary import as_html, frame_facts
 from pdeherd.data.units import Units
 from pdeherd.runtime.errors import PdeherdError
 
@@ -87,6 +88,9 @@ class Dataset:
         one, many = ("steady case", "steady cases") if self.inputs else ("trajectory", "trajectories")
         kind, groups = one if len(self) == 1 else many, len(self.groups)
         return f"{self.name}: {len(self)} {kind} in {groups} environment{'s' * (groups > 1)}, {content} on {where}"
+
+    def _repr_html_(self) -> str:
+        return as_html(repr(self), frame_facts(self.fields, self.grid, self.labels))
 
     @property
     def frame_shape(self) -> tuple[int, ...]:

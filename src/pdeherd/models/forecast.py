@@ -12,7 +12,9 @@ from pdeherd.data.alignment import Alignment, aligned
 from pdeherd.data.dataset import Dataset, Points, Times
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.labels import Axis, Labels
+from pdeherd.data.summary import as_html, frame_facts
 from pdeherd.models.inputs import opened
+from pdeherd.models.vtk_series import write_series
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.runtime.files import atomic
 
@@ -85,6 +87,30 @@ class Forecast:
             variables[f"{name}_std"] = dimensions, self.std[:, channel], units
         notes = {"warnings": "\n".join(self.warnings)} if self.warnings else {}
         return xarray.decode_cf(xarray.Dataset(variables, coordinates, notes), decode_timedelta=False)
+
+    def to_netcdf(self, path: str | Path) -> None:
+        """Write `to_xarray()`."""
+        with atomic(Path(path).expanduser()) as scratch:
+            scratch.write_bytes(self.to_xarray().to_netcdf(engine="h5netcdf"))
+
+    def to_vtk(self, path: str | Path) -> None:
+        """Write NAME.pvd, which ParaView opens, and a file for each step in the folder NAME_steps."""
+        if (path := Path(path).expanduser()).suffix.lower() != ".pvd":
+            raise PdeherdError(f"A VTK series is opened by its index, so {path.name} must end in .pvd.")
+        write_series(self, path)
+
+    def _repr_html_(self) -> str:
+        count, steps, _, *space = self.samples.shape
+        facts = frame_facts(self.fields, space if self.points is None else (), self.labels)
+        if self.points is not None:
+            facts.append(("Points", f"{len(self.points)} in {self.points.shape[1]}D"))
+        if self.times is not None:
+            facts.append(("Times", f"from {self.times[0]:.10g} to {self.times[-1]:.10g}"))
+        for name, mean, deviation in zip(self.fields, self.mean.swapaxes(0, 1), self.std.swapaxes(0, 1), strict=True):
+            span, bar = f"from {np.nanmin(mean):.4g} to {np.nanmax(mean):.4g}", np.nanmean(deviation)
+            facts.append((name, f"{span}, with a mean standard deviation of {bar:.2g}"))
+        title = f"Forecast: {steps} step{'s' * (steps > 1)}, {count} sample{'s' * (count > 1)}"
+        return as_html(title, [*facts, *(("Warning", text) for text in self.warnings)])
 
     def plot(self, path: str | Path | None = None, truth: Any = None, channel: int | str = 0) -> "Figure":
         """Draw the forecast and its error bars, beside `truth` if given, and save the picture to `path` if given."""

@@ -18,6 +18,7 @@ from pdeherd.data.clock import later_times
 from pdeherd.data.dataset import Dataset, Trajectory, component_names
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.labels import Labels
+from pdeherd.data.summary import as_html, frame_facts
 from pdeherd.data.units import Units
 from pdeherd.models.bounds import Paths, Runaway
 from pdeherd.models.ensemble import ensemble_of
@@ -76,6 +77,17 @@ class Model(ABC):
     def check(self, problem: Problem) -> None:
         if problem.embedding is not None:
             raise PdeherdError("This model reads its examples anew for each forecast, and takes no embedding.")
+
+    def __repr__(self) -> str:
+        weights = sum(weight.numel() for weight in self.network.parameters())
+        return f"{type(self).__name__} of {weights:,} weights" + (f", from {self.folder}" if self.folder else "")
+
+    def _repr_html_(self) -> str:
+        facts = frame_facts(self.frame.fields, self.frame.grid, self.frame.labels)
+        if self.takes_any_grid:
+            facts = [("Fields", f"any, on any grid in {' or '.join(f'{count}D' for count in self.any_axes)}")]
+        facts.append(("Examples", f"{int(self.needs_examples)} to {self.most_examples}"))
+        return as_html(repr(self), [*facts, ("Window", f"{self.window} frame{'s' * (self.window > 1)}")])
 
     @property
     def takes_any_grid(self) -> bool:

@@ -35,6 +35,11 @@ class RolloutSampler:
         self.backbone, self.window, self.most_examples = backbone.eval(), window, most_examples
         llama = FusedLlama(backbone, matmul_dtype(precision, backbone.device))
         self.decoders = DecoderPool(backbone, llama, bool(compile))
+        self._arguments = backbone, window, most_examples, precision, compile
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """A copy makes its own packed weights, caches and compiled code, none of which can be pickled."""
+        return type(self), self._arguments
 
     def require_room(self, examples: int) -> None:
         if examples and not self.most_examples:
