@@ -81,6 +81,15 @@ def test_the_bars_do_not_vanish_at_steps_that_no_calibrated_rollout_reaches():
     np.testing.assert_allclose(model.forecast(truth[:1], steps=20).std, deviation, rtol=0.25)
 
 
+def test_a_model_that_is_exact_to_rounding_covers_its_rounding():
+    rng = np.random.default_rng(0)
+    model, (truth, _) = calibrated([fronts(rng, 0, 5, 0)[0] for _ in range(4)]), fronts(rng, 0, 5, 0)
+    out = model.forecast(truth[:1], steps=4, self_test=False)
+    assert (np.abs(out.mean - np.nextafter(truth[1:], 2)) < 3 * out.std).all()
+    assert out.std.max() < 1e-6
+    assert not model.forecast(truth[:1], steps=4, temperature=0).std.any()
+
+
 @pytest.mark.parametrize(("noise", "wanted"), [(3 * NOISE, 5**0.5 * NOISE), (NOISE / 3, NOISE)])
 def test_training_runs_join_few_validation_systems_unless_the_model_has_overfitted(noise, wanted):
     rng = np.random.default_rng(0)

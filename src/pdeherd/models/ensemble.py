@@ -8,7 +8,15 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from pdeherd.models.bounds import Bounds, Paths
-from pdeherd.models.error_bars import at_steps, extrapolated, gaussian_levels, local_factors, spread_of, widened
+from pdeherd.models.error_bars import (
+    above_rounding,
+    at_steps,
+    extrapolated,
+    gaussian_levels,
+    local_factors,
+    spread_of,
+    widened,
+)
 from pdeherd.models.problem import Problem, Prompt
 
 if TYPE_CHECKING:
@@ -49,4 +57,6 @@ def ensemble_of(
         deviations *= 1.0 if temperature is None else temperature
     if any(calibration.gradient_share):
         deviations *= local_factors(mean[0].unflatten(-1, frame.grid), frame.periodic, calibration)
+    if temperature != 0:
+        deviations = above_rounding(deviations, mean[0])
     return torch.cat([mean, deviations.masked_fill(is_masked, torch.nan)]), warnings

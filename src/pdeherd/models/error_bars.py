@@ -13,6 +13,7 @@ from pdeherd.nn.masks import Frames, blurred
 Deviations = Float[Tensor, "sample step channel point"]
 ByStep = Float[Tensor, "step channel"]
 SLOWEST_GROWTH, FASTEST_GROWTH = 0.5, 1.0  # powers of the step: errors that add at random, and errors that add up
+ROUNDING = 4 * torch.finfo(torch.float32).eps  # of a field's largest value; no error bar is narrower
 GRADIENT_BLURS = 3  # an error lies near a front, and not exactly on it
 
 
@@ -74,6 +75,13 @@ def gaussian_levels(samples: int) -> Deviations:
 def spread_of(deviations: Deviations) -> ByStep:
     """The root mean square of the ensemble's standard deviation. Masked points are NaN."""
     return (deviations.double().square().sum(0).nanmean(-1) / max(1, len(deviations) - 1)).sqrt().nan_to_num().float()
+
+
+def above_rounding(deviations: Deviations, mean: Float[Tensor, "step channel point"]) -> Deviations:
+    """Samples that are closer together than float32 can tell would claim that the forecast is exact."""
+    least = ROUNDING * mean.nan_to_num().abs().amax((0, 2))[:, None]
+    is_narrow = deviations.square().sum(0) < (len(deviations) - 1) * least.square()
+    return torch.where(is_narrow, gaussian_levels(len(deviations)) * least, deviations)
 
 
 def widened(deviations: Deviations, wanted: ByStep) -> Deviations:
