@@ -175,6 +175,7 @@ class OperatorSettings(HeadSettings):
     code_size: PositiveInt = 3
     systems: PositiveInt = 32
     substeps: PositiveInt | None = None
+    fewest_substeps: PositiveInt = 1
     rollout: PositiveInt = 3
     single_steps: Annotated[float, Field(ge=0, le=1)] = 0.4
     starts: NonNegativeInt = 0

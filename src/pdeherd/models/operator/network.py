@@ -109,7 +109,7 @@ class Operator(nn.Module):
         self.widest = float(self.extent.max())
         # An explicit rule needs short steps where fields change fast at the scale of the grid.
         wanted = max(FEWEST_SUBSTEPS[len(self.grid.shape)], math.ceil(SUBSTEPS_PER_RADIAN * roughness * typical))
-        self.substeps = self.settings.substeps or min(wanted, MOST_SUBSTEPS)
+        self.substeps = self.settings.substeps or max(min(wanted, MOST_SUBSTEPS), self.settings.fewest_substeps)
 
     def _propagator(self, codes: Codes, time: float) -> Matrices:
         """exp(time L), as a product of each field's own exponential and a rotation of each pair of fields.
