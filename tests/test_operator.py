@@ -194,7 +194,7 @@ def test_one_linear_system_of_two_fields_needs_no_example():
     linear.start_from([list(runs[1:] + 0.01 * runs[1:] ** 2)])
     assert not linear
     linear.start_from([list(runs[1:])])
-    assert error(linear.rollout(torch.zeros(17, 2, 4), [runs[0, :1]], 9), runs[0, 1:]) < 1e-5
+    assert error(linear.rollout(linear.rules(torch.zeros(1, 17, 2, 4), []), runs[:1, :1], 9), runs[:1, 1:]) < 1e-5
 
 
 def forced(systems, runs, seed, strength=0.3):

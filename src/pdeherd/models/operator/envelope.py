@@ -45,7 +45,8 @@ class Envelope(Measured):
             energy = self._energy(modes)
             growth = ((energy * ~is_limited).sum((1, 2), keepdim=True) / large).clamp(min=1)
             allowed = MARGIN * growth * (highest + HARMLESS * highest.sum(2, keepdim=True))
-            cut = (1 - (allowed / energy.clamp(min=1e-30)).clamp(max=1).sqrt()) * is_limited
+            allowed = allowed.clamp(min=1e-30)
+            cut = (1 - (allowed / energy.maximum(allowed)).sqrt()) * is_limited
             return modes * (1 - cut @ self.octaves)
 
         return limited

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
@@ -21,7 +22,7 @@ from pdeherd.models.operator.linear_modes import LinearModes
 from pdeherd.models.operator.network import Codes, Operator, Sources
 from pdeherd.models.operator.sources import SharedSources
 from pdeherd.models.operator.statistics import Frames, Statistics, sampled_pairs, sampled_systems
-from pdeherd.models.operator.stepper import Stepper
+from pdeherd.models.operator.stepper import Stepper, System
 from pdeherd.models.operator.stiffness import stable_refinement
 from pdeherd.models.operator.transitions import Transitions, consecutive, miss, piece, to_fit
 from pdeherd.nn.losses import root_mean_square
@@ -187,25 +188,42 @@ class OperatorHead(Head):
             consecutive(each.values, first, length - first - 1) for each in examples if len(each.values) >= length
         ]
         transitions = self._normalised(torch.stack(pieces))
-        return self.stepper.copied_sources(transitions, codes.expand(len(pieces), -1)).mean(0, keepdim=True)
+        copied = (self.stepper.copied_sources(transitions, code.expand(len(pieces), -1)) for code in codes)
+        return torch.stack([each.mean(0) for each in copied])
 
-    def rollouts(self, history: Observation, codes: Codes, steps: int, sources: Sources | None = None) -> Paths:
-        """One for each code. If one leaves the range of the data, they are made again in shorter substeps."""
-        known = self._normalised(piece(history.values, len(history.values) - 1, 0))
-        previous, start = known[:, None].expand(-1, len(codes), *known.shape[1:])
-        finer = 1 if self.linear else stable_refinement(self.operator, start, codes)
-        frames = self.stepper.advanced(previous, start, codes, steps, sources, finer)
-        if (frames.abs() > self.operator.extent).any():
-            frames = self.stepper.advanced(previous, start, codes, steps, sources, 2 * finer)
-        return self._restored(frames).flatten(3)
+    def system_of(
+        self, codes: Codes, examples: Sequence[Observation], first: int, steps: int, own: Sequence[Observation] = ()
+    ) -> System:
+        """The codes, with all else that the examples, and the history's `own` frames, show of the system.
+
+        The forecast starts from frame `first` of the examples' time.
+        """
+        if not self.linear:
+            return System(codes, self._sources_of(examples, first, steps, codes))
+        known = [self._scaled(each.values) for each in (*examples, *own)]
+        return System(codes, rules=self.linear.rules(self.operator.linear_rule(codes), known))
+
+    def continued(
+        self, histories: Float[Tensor, "row time channel *space"], system: System, steps: int
+    ) -> Float[Tensor, "row step channel *space"]:
+        """The forecast of each row, which is differentiable in the histories and in the system."""
+        if system.rules:
+            frames = self.linear.rollout(system.rules, self._scaled(histories[:, -2:]), steps)
+            return self.grid.closed(frames * self._scale).to(histories.dtype)
+        known = self._normalised(histories[:, -2:])
+        previous = known[:, 0] if known.shape[1] > 1 else torch.full_like(known[:, 0], torch.nan)
+        return self._restored(self.stepper.forecast(previous, known[:, -1], system, steps))
+
+    def with_substeps(self, system: System, start: Float[Tensor, "channel *space"]) -> System:
+        """With those that are stable from this start, whatever it is then given to continue."""
+        starts = self._normalised(start).expand(len(system.codes), *[-1] * start.ndim)
+        finer = 1 if self.linear else int(stable_refinement(self.operator, starts, system.codes).max())
+        return replace(system, finer=finer)
 
     def path_of(self, history: Observation, examples: Sequence[Observation], code: Codes, steps: int) -> Paths:
-        """The best forecast for the system of this code, with all else that the examples show of it."""
-        if self.linear:
-            known = [self._scaled(each.values) for each in (*examples, history)]
-            frames = self.linear.rollout(self.operator.linear_rule(code), known, steps)
-            return self.grid.closed(frames * self._scale).float().flatten(2)[None]
-        return self.rollouts(history, code, steps, self._sources_of(examples, len(history.values) - 1, steps, code))
+        """The best forecast for the system of this code."""
+        system = self.system_of(code, examples, len(history.values) - 1, steps, [history])
+        return self.continued(history.values[None], system, steps).flatten(3)
 
     def paths(self, request: Request) -> Paths:
         known = [*request.examples, request.history]

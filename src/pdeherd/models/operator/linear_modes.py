@@ -12,7 +12,8 @@ from pdeherd.models.operator.measured import Measured
 from pdeherd.models.operator.statistics import Frames
 
 Gram = Complex[Tensor, "mode number number"]  # of consecutive frames of a mode, with all their fields in one vector
-Rule = Complex[Tensor, "mode channel earlier"]  # from the earlier frames, oldest first, to the next
+Rule = Complex[Tensor, "*row mode channel earlier"]  # from the earlier frames, oldest first, to the next
+Rules = tuple[Rule, Rule]  # for a step from a single frame, and for any other
 LINEAR = 1e-3  # of what a rule of one order less would miss, the most that a linear system's rule may miss
 ROUNDING = 1e-7  # of float32, which the data are stored in
 MOST_ENTRIES = 1 << 21  # points times the square of the fields, with which the matrices take 150 MB
@@ -28,19 +29,19 @@ def gram_of(trajectories: Sequence[Frames], grid: SpectralGrid, order: int) -> G
 
 
 def _energy(gram: Gram) -> Float[Tensor, " mode"]:
-    return gram.diagonal(dim1=1, dim2=2).real.sum(1)
+    return gram.diagonal(dim1=-2, dim2=-1).real.sum(-1)
 
 
 def _missed(rule: Rule, gram: Gram) -> Float[Tensor, " mode"]:
     """The squared error of the rule on the frames of which `gram` was made."""
-    miss = torch.cat([-rule, torch.eye(rule.shape[1]).to(rule).expand(len(rule), -1, -1)], 2)
+    miss = torch.cat([-rule, torch.eye(rule.shape[-2]).to(rule).expand(*rule.shape[:-1], -1)], -1)
     return _energy(miss @ gram @ miss.mH).clamp(min=0)
 
 
 def _ridge(prior: Rule, gram: Gram, weight: Float[Tensor, " mode"]) -> Rule:
-    count = prior.shape[2]
+    count = prior.shape[-1]
     inputs, outputs = gram[:, :count, :count], gram[:, count:, :count]
-    shrunk = inputs + (weight + 1e-13 * _energy(inputs) + 1e-100)[:, None, None] * torch.eye(count).to(gram)
+    shrunk = inputs + (weight + 1e-13 * _energy(inputs) + 1e-100)[..., None, None] * torch.eye(count).to(gram)
     return prior + torch.linalg.solve(shrunk, outputs - prior @ inputs, left=False)
 
 
@@ -80,6 +81,12 @@ class LinearModes(Measured):
     def __init__(self, grid: SpectralGrid) -> None:
         super().__init__("order", "starts_at_rest", "shared", "shared_start")
         self.grid = grid
+        self.register_load_state_dict_post_hook(LinearModes._follow_buffers)
+        self._follow_buffers()
+
+    def _follow_buffers(self, *_: object) -> None:
+        """As plain numbers, on which an exported program can branch."""
+        self.frames, self.is_from_rest = int(self.order or 0), bool(self.starts_at_rest)
 
     def __bool__(self) -> bool:
         return self.order is not None
@@ -96,37 +103,41 @@ class LinearModes(Measured):
         if order is None or (order == 2 and places_differ and not starts_at_rest):
             return
         self.order, self.starts_at_rest = torch.tensor(order), torch.tensor(starts_at_rest)
+        self._follow_buffers()
         if _follows_rule([every := [each for trajectories in systems for each in trajectories]], grid, order):
             self.shared = torch.view_as_real(gram_of(every, grid, order))
             if self.starts_at_rest:
                 self.shared_start = torch.view_as_real(gram_of([each[:2] for each in every], grid, 1))
 
     def _refined(self, rule: Rule, shared: Tensor | None, trajectories: Sequence[Frames]) -> Rule:
-        order = rule.shape[2] // rule.shape[1]
+        order = rule.shape[-1] // rule.shape[-2]
         if shared is not None:
             rule = refined(rule, torch.view_as_complex(shared))
         usable = [each for each in trajectories if len(each) > order and not each.isnan().any()]
         return refined(rule, gram_of(usable, self.grid, order)) if usable else rule
 
-    def rollout(
-        self, learnt: Complex[Tensor, "mode channel 2*channel"], known: Sequence[Frames], steps: int
-    ) -> Float[Tensor, "step channel *space"]:
-        """The frames after the last of the `known` trajectories. They refine the `learnt` rule, which is of order 2."""
-        assert self.order is not None
-        grid, learnt, order = self.grid, learnt.cdouble(), int(self.order)
-        rule = self._refined(learnt if order == 2 else _at_rest(learnt), self.shared, known)
-        first = _at_rest(rule) if order == 2 else rule
-        if self.starts_at_rest:
+    def rules(self, learnt: Complex[Tensor, "row mode channel 2*channel"], known: Sequence[Frames]) -> Rules:
+        """The `known` trajectories refine the `learnt` rule, which is of order 2."""
+        learnt = learnt.cdouble()
+        rule = self._refined(learnt if self.frames == 2 else _at_rest(learnt), self.shared, known)
+        first = _at_rest(rule) if self.frames == 2 else rule
+        if self.is_from_rest:
             first = self._refined(first, self.shared_start, [each[:2] for each in known])
-        recent, frames = grid.modes(known[-1][-order:].double()), []
+        return first, rule
+
+    def rollout(
+        self, rules: Rules, history: Float[Tensor, "row time channel *space"], steps: int
+    ) -> Float[Tensor, "row step channel *space"]:
+        grid, (first, rule) = self.grid, rules
+        recent, frames = grid.modes(history[:, -self.frames :].double()), []
         for _ in range(steps):
-            moved = (rule if len(recent) == order else first) @ recent.flatten(0, 1).T[..., None]
-            frames.append(grid.fields(moved[..., 0].T))
-            recent = torch.cat([recent, grid.modes(frames[-1])[None]])[-order:]
-        return torch.stack(frames)
+            matrices = rule if recent.shape[1] == self.frames else first
+            frames.append(grid.fields((matrices * recent.flatten(1, 2).mT[:, :, None]).sum(-1).mT))
+            recent = torch.cat([recent, grid.modes(frames[-1])[:, None]], 1)[:, -self.frames :]
+        return torch.stack(frames, 1)
 
 
 def _at_rest(rule: Rule) -> Rule:
     """The first step of a rule of order 2: at rest, the frame before the start equals the one after it."""
-    previous, present = rule.chunk(2, 2)
-    return torch.linalg.solve_ex(torch.eye(rule.shape[1]).to(rule) - previous, present).result.nan_to_num()
+    previous, present = rule.chunk(2, -1)
+    return torch.linalg.solve_ex(torch.eye(rule.shape[-2]).to(rule) - previous, present).result.nan_to_num()

@@ -19,6 +19,7 @@ from pdeherd.models.forecast import Forecast
 from pdeherd.models.head_model import HeadModel
 from pdeherd.models.operator.head import OperatorHead
 from pdeherd.models.operator.network import Codes
+from pdeherd.models.operator.stepper import System
 from pdeherd.models.problem import Problem, Prompt, observed
 from pdeherd.models.self_test import SATURATED
 from pdeherd.nn.losses import root_mean_square
@@ -110,7 +111,8 @@ class OperatorModel(HeadModel):
         if problem.examples or len(problem.history.values) > 1 or len(known) == 1 or head.linear.shared is not None:
             return None
         codes = torch.cat([known.mean(0, keepdim=True), known[:: math.ceil(len(known) / SPREAD_SYSTEMS)]])
-        paths = head.rollouts(observed(problem.history, self.frame.units, False), codes, steps)
+        history = observed(problem.history, self.frame.units, False).values
+        paths = head.continued(history.expand(len(codes), *history.shape), System(codes), steps).flatten(3)
         offsets = paths[1:] - paths[0]
         # A forecast that runs away counts as no further off than an unrelated state.
         excess = root_mean_square(offsets, 3) / (SATURATED * head.scaling.scale)

@@ -135,7 +135,7 @@ class Operator(nn.Module):
         """What the pointwise network adds in that time. Its inputs are bounded, and so it is."""
         grid, fields = self.grid, len(self.extent)
         before, after = self.bases.filters(self.before), self.bases.filters(self.after)
-        hidden = [weights.repeat(len(codes), 1, 1) for weights in self.hidden]
+        hidden = [weights.repeat(codes.shape[0], 1, 1) for weights in self.hidden]
         output = self.output(codes) * (time * self.change)
         fixed, bound = F.pad(fixed.flatten(2), (0, 0, 1, 0), value=1), 2 * self.widest
 
@@ -158,10 +158,10 @@ class Operator(nn.Module):
 
     def _surroundings(self, is_known: Bool[Tensor, "row channel *space"]) -> tuple[Frames, Callable[[Frames], Frames]]:
         """The fields that do not change, and a function that continues frames under their mask from its edge."""
-        fixed = torch.cat([self.has_places * self.places, self.walls]).expand(len(is_known), -1, *self.grid.shape)
+        fixed = torch.cat([self.has_places * self.places, self.walls]).expand(is_known.shape[0], -1, *self.grid.shape)
         if not self.grid.frame.masked:
             return fixed, lambda frames: frames
-        near = self._blurred(known := is_known.float())
+        near = self._blurred(known := is_known.to(fixed))
         share = near.abs() + 1e-2
 
         def fill(frames: Frames) -> Frames:
@@ -174,11 +174,11 @@ class Operator(nn.Module):
         inertia = self.shared_inertia().view(-1, 1) * self.friction(codes).cos().square()[..., None]
         return inertia, 1 + inertia * ((self.change * self.frequency(codes) @ self.bases.dispersion).cos() - 1)
 
-    def linear_rule(self, code: Float[Tensor, "1 code"]) -> Complex[Tensor, "mode channel 2*channel"]:
+    def linear_rule(self, codes: Codes) -> Complex[Tensor, "row mode channel 2*channel"]:
         """A step without the pointwise network, as matrices on the modes of the previous frame and of the present."""
-        (inertia,), (swing,) = self._oscillation(code)
-        present = (((1 + inertia) * swing)[:, None] * self._propagator(code, 1.0)[0]).permute(2, 0, 1)
-        return torch.cat([-inertia[:, 0].diag().expand_as(present), present], 2)
+        inertia, swing = self._oscillation(codes)
+        present = (((1 + inertia) * swing)[:, :, None] * self._propagator(codes, 1.0)).permute(0, 3, 1, 2)
+        return torch.cat([-inertia.mT.diag_embed().expand_as(present), present], 3)
 
     def _integrator(self, codes: Codes, fixed: Frames, substeps: int) -> Callable[[State], State]:
         """From one frame to the next by Strang's splitting, around the midpoint rule."""
@@ -195,12 +195,19 @@ class Operator(nn.Module):
         return integrate
 
     def forward(
-        self, previous: Frames, start: Frames, codes: Codes, steps: int, finer: int = 1, sources: Sources | None = None
+        self,
+        previous: Frames,
+        start: Frames,
+        codes: Codes,
+        steps: int,
+        finer: int = 1,
+        sources: Sources | None = None,
+        is_forecast: bool = False,
     ) -> Float[Tensor, "row step *frame"]:
         """The frames after `start`, which is NaN where it is masked. `previous` is NaN wherever it is not known.
 
         `finer` multiplies the number of substeps, and zero leaves out the pointwise network. `sources` are added to the
-        fields, for as many steps as they last.
+        fields, for as many steps as they last. A forecast is limited even while gradients are taken.
         """
         grid, is_known = self.grid, ~start.isnan()
         fixed, fill = self._surroundings(is_known)
@@ -211,7 +218,8 @@ class Operator(nn.Module):
         inertia = inertia.view(bound.shape)
         memory, previous = inertia * ~previous.isnan(), previous.nan_to_num()
         # Training has to see an instability, to learn its way out of it.
-        limited = None if torch.is_grad_enabled() or steps == 1 else self.envelope.limiter(grid.modes(frame))
+        is_training = torch.is_grad_enabled() and not is_forecast
+        limited = None if is_training or steps == 1 else self.envelope.limiter(grid.modes(frame))
         for step in range(steps):
             source = sources[:, step] if sources is not None and step < sources.shape[1] else None
             state = swing * integrate(grid.modes(frame if source is None else frame + source[:, 0]))

@@ -3,14 +3,25 @@
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from pdeherd.models.operator.grid import Fields
-from pdeherd.models.operator.linear_modes import LinearModes
+from pdeherd.models.operator.linear_modes import LinearModes, Rules
 from pdeherd.models.operator.network import Codes, Operator, Sources
 from pdeherd.models.operator.sources import SharedSources
+from pdeherd.models.operator.stiffness import stable_refinement
 from pdeherd.models.operator.transitions import Transitions, miss
+
+
+@dataclass(frozen=True)
+class System:
+    """All that a forecast needs beside its history. Each part has one row, or one for each history."""
+
+    codes: Codes
+    sources: Sources | None = None
+    rules: Rules | None = None  # of a linear system
+    finer: int | None = None  # what the substeps are multiplied by. By default it is chosen for each row
 
 
 @dataclass(frozen=True)
@@ -22,10 +33,31 @@ class Stepper:
     sources: SharedSources
 
     def advanced(
-        self, previous: Fields, start: Fields, codes: Codes, steps: int, sources: Sources | None = None, finer: int = 1
+        self, previous: Fields, start: Fields, codes: Codes, steps: int, sources: Sources | None = None
     ) -> Fields:
         """Linear systems go without the pointwise network."""
-        return self.operator(previous, start, codes, steps, 0 if self.linear else finer, sources)
+        return self.operator(previous, start, codes, steps, 0 if self.linear else 1, sources)
+
+    def forecast(self, previous: Fields, start: Fields, system: System, steps: int) -> Fields:
+        """A row that leaves the range of the data is made again in shorter substeps. No row affects another."""
+        codes = system.codes.expand(start.shape[0], -1)
+        sources = None if system.sources is None else system.sources.expand(start.shape[0], *system.sources.shape[1:])
+
+        def advanced(rows: Tensor | slice, finer: int) -> Fields:
+            added = None if sources is None else sources[rows]
+            return self.operator(previous[rows], start[rows], codes[rows], steps, finer, added, is_forecast=True)
+
+        def with_rows(frames: Fields, refinements: Int[Tensor, " row"]) -> Fields:
+            for finer in refinements[refinements > 0].unique().tolist():
+                rows = (refinements == finer).nonzero()[:, 0].to(frames.device)
+                frames = frames.index_copy(0, rows, advanced(rows, finer))
+            return frames
+
+        if self.linear or system.finer:
+            return advanced(slice(None), 0 if self.linear else system.finer or 1)
+        refinements = stable_refinement(self.operator, start, codes)
+        frames = with_rows(start.new_empty(len(start), steps, *start.shape[1:]), refinements)
+        return with_rows(frames, 2 * refinements * (frames.abs() > self.operator.extent).flatten(1).any(1).cpu())
 
     def _misses(self, transitions: Transitions, codes: Codes, added: Fields | None = None) -> Fields:
         """[row, transition, channel, *space] of single steps, with `added` put into the fields before each."""
