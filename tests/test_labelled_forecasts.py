@@ -1,10 +1,15 @@
 """Forecasts from files and xarray objects: matched by name, and returned with the user's labels."""
 
+import base64
+import io
+import re
+
 import numpy as np
 import pandas
 import pytest
 import xarray
-from helpers import drifting_waves, error, pdeherd, refusal
+from helpers import drifting_waves, error, evaluation, pdeherd, refusal
+from PIL import Image
 
 import pdeherd as library
 from pdeherd.config.yaml_files import read_yaml
@@ -267,3 +272,9 @@ def test_a_glob_of_bare_files_gives_an_example_each(tmp_path):
     for at, example in enumerate(examples):
         np.savetxt(tmp_path / f"example_{at}.csv", example[:, 0], delimiter=",")
     assert error(model.forecast(query[:1], tmp_path / "example_*.csv", samples=1).mean, query[1:]) < 1e-3
+
+
+def test_the_report_of_a_2d_run_has_an_animation_of_every_step(run):
+    (content,) = re.findall(r'src="data:image/gif;base64,([^"]+)"', (run / "report.html").read_text())
+    with Image.open(io.BytesIO(base64.b64decode(content))) as gif:
+        assert gif.n_frames == evaluation(run)["steps"]
