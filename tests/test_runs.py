@@ -24,7 +24,7 @@ from pdeherd.config.yaml_files import read_yaml
 from pdeherd.pipeline import remote, run
 from pdeherd.pipeline.pretrain import BackboneRun
 from pdeherd.pipeline.pretrained import Pretrained
-from pdeherd.pipeline.recipe_choice import with_recipe
+from pdeherd.pipeline.recipe_choice import suited_to_data
 from pdeherd.runtime import console
 from pdeherd.runtime.released import RETIRED
 from pdeherd.runtime.world import World
@@ -131,7 +131,7 @@ def test_data_get_the_recipe_that_fits(tmp_path, shape, settings, recipe):
     if shape:
         np.save(tmp_path / "u.npy", np.ones(shape))
         settings = settings | {"data.path": str(tmp_path / "u.npy")}
-    assert with_recipe({"size": "smoke", **settings})["recipe"] == recipe
+    assert suited_to_data({"size": "smoke", **settings})["recipe"] == recipe
 
 
 @pytest.mark.parametrize("own", ["config.yaml", "tokenizer/vocabulary.txt", "model/notes.txt"])

@@ -78,10 +78,10 @@ def _sweep(command: str, overrides: dict[str, str]) -> None:
     """A run that fails, for example because it diverges, does not stop the others."""
     from pdeherd.config.compose import compose
     from pdeherd.config.sweeps import sweep
-    from pdeherd.pipeline.recipe_choice import with_recipe
+    from pdeherd.pipeline.recipe_choice import suited_to_data
     from pdeherd.runtime.console import say
 
-    runs, failed = sweep(overrides, lambda own: compose(with_recipe(own))), []
+    runs, failed = sweep(overrides, lambda own: compose(suited_to_data(own))), []
     for number, (name, own) in enumerate(runs.items(), 1):
         say(f"Run {number} of {len(runs)}: {name}")
         try:

@@ -1,6 +1,7 @@
 """`pdeherd inspect`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxtyping import Float
 from pdeherd.config.compose import compose
 from pdeherd.data.alignment import is_even
 from pdeherd.data.dataset import Dataset
+from pdeherd.data.periodicity import periodic_axes
 from pdeherd.data.readers.finding import files_by_split
 from pdeherd.data.readers.opening import read_dataset
 from pdeherd.runtime.files import require_absent
@@ -22,6 +24,8 @@ def inspect(overrides: dict[str, str]) -> None:
     if settings.data.path:
         splits = files_by_split(Path(settings.data.path), settings.data.key)
         dataset = read_dataset(splits["train"], settings.data)
+        if settings.data.periodic is None:
+            dataset = replace(dataset, periodic=periodic_axes(dataset))
         print(f"Layout: {dataset.layout}. Files: {', '.join(f'{len(files)} {name}' for name, files in splits.items())}")
     else:
         from pdeherd.pipeline.splits import Splits

@@ -11,9 +11,9 @@ from pdeherd.runtime.choices import EngineName
 
 def recipes(overrides: dict[str, str]) -> None:
     if overrides.keys() - {"plugins"}:
-        from pdeherd.pipeline.recipe_choice import with_recipe
+        from pdeherd.pipeline.recipe_choice import suited_to_data
 
-        values = applicable(compose(with_recipe(overrides)), keeping=())
+        values = applicable(compose(suited_to_data(overrides)), keeping=())
         del values["config_version"]  # so that the recipe fills in whatever the user deletes
         print(as_yaml(values), end="")
         return

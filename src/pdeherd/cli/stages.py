@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pdeherd.config.compose import compose
 from pdeherd.config.settings import Settings
-from pdeherd.pipeline.recipe_choice import with_recipe
+from pdeherd.pipeline.recipe_choice import suited_to_data
 from pdeherd.pipeline.train import complete_run, started
 from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
@@ -49,14 +49,14 @@ def _stages(settings: Settings, world: "World", name: str) -> Iterator[tuple["St
 
 
 def tokenize(overrides: dict[str, str]) -> None:
-    settings = compose(with_recipe(overrides))
+    settings = compose(suited_to_data(overrides))
     with started(settings) as world:
         for stages, target in _stages(settings, world, "tokenizer"):
             world.on_first_rank(partial(_export, stages.tokenizer_folder, target))
 
 
 def shard(overrides: dict[str, str]) -> None:
-    settings = compose(with_recipe(overrides))
+    settings = compose(suited_to_data(overrides))
     if settings.hub.repo and len(settings.datasets) > 1:
         raise PdeherdError("A hub repository holds the shards of one dataset. Give output=, and push each folder.")
     with started(settings) as world:

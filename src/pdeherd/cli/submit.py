@@ -16,7 +16,7 @@ from pdeherd.config.section import Section
 from pdeherd.config.settings import PATHS, Settings, check_batch
 from pdeherd.config.yaml_files import is_yaml, read_yaml
 from pdeherd.data.readers.finding import matches_of
-from pdeherd.pipeline.recipe_choice import with_recipe
+from pdeherd.pipeline.recipe_choice import suited_to_data
 from pdeherd.pipeline.run_folder import check_free_or_same
 from pdeherd.runtime.errors import PdeherdError, unknown
 from pdeherd.runtime.files import packaged
@@ -57,7 +57,7 @@ def submit(overrides: dict[str, str]) -> None:
     if not is_yaml(overrides.get("recipe", "")):
         # The compute nodes decide the default size, not this machine.
         overrides.setdefault("size", "base" if cluster.gpus_per_node else "cpu")
-    overrides = with_recipe(overrides)
+    overrides = suited_to_data(overrides)
     with redirect_stdout(sys.stderr):  # a dry run prints nothing but commands
         settings = compose(overrides, cluster.nodes * cluster.ranks_per_node)
     folder = settings.folder.resolve()

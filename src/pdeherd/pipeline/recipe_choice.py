@@ -1,14 +1,20 @@
-"""The recipe for data that are given none."""
+"""The settings that follow from the data when the user gives none: the recipe, and the periodic axes."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pdeherd.config.compose import TYPES, compose
 from pdeherd.config.overrides import Values, check, flatten, is_under, typed
 from pdeherd.config.settings import DataSettings, FileSettings, Settings
 from pdeherd.config.yaml_files import read_yaml
-from pdeherd.pipeline.run_folder import was_begun_earlier
+from pdeherd.pipeline.run_folder import has_progress, was_begun_earlier
+from pdeherd.runtime.errors import PdeherdError
+
+if TYPE_CHECKING:
+    from pdeherd.data.dataset import Dataset
 
 # These say what is trained in some other way.
 OVERRULING = (
@@ -25,9 +31,46 @@ NAMING, VIEWS = ("path", "equation", "physics", "label"), ("observed", "ends_onl
 FOR_AIRFOILS, FOR_SERIES, FOR_STEADY, FOR_POINTS = "infinity", "timeflow", "ipot_steady", "coral_dynamics"
 
 
-def with_recipe(overrides: Mapping[str, Any]) -> Values:
+def suited_to_data(overrides: Mapping[str, Any]) -> Values:
+    return _with_periodic_axes(_with_recipe(overrides))
+
+
+def _given(overrides: Mapping[str, Any]) -> Values:
+    return {key: value for key, value in typed(flatten(overrides), TYPES).items() if value is not None}
+
+
+def _with_periodic_axes(overrides: Values) -> Values:
+    """They become a setting, so that all splits, stages and later evaluations agree on them."""
+    given = _given(overrides)
+    if "data.path" not in given or "data.periodic" in given:
+        return overrides
+    settings = compose(overrides | {"train.batch": 1})
+    if settings.data.periodic is not None or settings.shards.source:
+        return overrides
+    if has_progress(settings.folder) and (config := settings.folder / "config.yaml").exists():
+        begun_with = flatten(read_yaml(config)).get("data.periodic")
+        if not (isinstance(begun_with, list) and all(isinstance(flag, bool) for flag in begun_with)):
+            return overrides
+    from pdeherd.data.periodicity import periodic_axes
+
+    with suppress(PdeherdError):  # whatever needs the data reports it
+        dataset = _training_data(settings.data)
+        if (found := periodic_axes(dataset)) != dataset.periodic:
+            return overrides | {"data.periodic": json.dumps(found, separators=(",", ":"))}
+    return overrides
+
+
+def _training_data(data: DataSettings) -> "Dataset":
+    from pdeherd.pipeline.user_data import UserData
+    from pdeherd.runtime.world import World
+
+    assert data.path
+    return UserData(data.path, data, World()).read("train")
+
+
+def _with_recipe(overrides: Mapping[str, Any]) -> Values:
     """The overrides, with the recipe that suits their data unless they name one."""
-    given = {key: value for key, value in typed(flatten(overrides), TYPES).items() if value is not None}
+    given = _given(overrides)
     if not any(is_under(key, ["data"]) for key in given) or any(is_under(key, OVERRULING) for key in given):
         return dict(overrides)
     settings = for_reading(overrides)
@@ -52,11 +95,10 @@ def _fitting(data: DataSettings) -> str:
     from pdeherd.physics.equation import MeshEquation
     from pdeherd.physics.generate import GeneratedSplit
     from pdeherd.pipeline.splits import AIRFOILS
-    from pdeherd.pipeline.user_data import AIRFRANS, UserData
-    from pdeherd.runtime.world import World
+    from pdeherd.pipeline.user_data import AIRFRANS
 
     if data.path:
-        dataset = UserData(data.path, data, World()).read("train")
+        dataset = _training_data(data)
         if dataset.layout == AIRFRANS:
             return FOR_AIRFOILS
         is_series, is_steady, axes = dataset.is_series, bool(dataset.inputs), len(dataset.grid)

@@ -1,5 +1,6 @@
 """`pdeherd.train`, which `pdeherd pretrain` and `pdeherd finetune` call too."""
 
+import json
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pdeherd.config.compose import compose
 from pdeherd.config.settings import Settings
 from pdeherd.pipeline.in_memory import as_overrides
-from pdeherd.pipeline.recipe_choice import for_reading, with_recipe
+from pdeherd.pipeline.recipe_choice import for_reading, suited_to_data
 from pdeherd.pipeline.run_folder import check_free_or_same
 from pdeherd.runtime.console import say
 from pdeherd.runtime.gpus import require_usable_gpu
@@ -42,7 +43,7 @@ def train(
 
 def complete_run(overrides: Mapping[str, Any]) -> Path:
     """Start a run, or go on with it. Returns its folder."""
-    settings = compose(with_recipe(overrides))
+    settings = compose(suited_to_data(overrides))
     check_free_or_same(settings.folder, settings)
     settings.require_backbone()
     with started(settings) as world:
@@ -61,6 +62,8 @@ def started(settings: Settings) -> Iterator["World"]:
         require_usable_gpu()
     with launched(settings.engine, whole_weights=bool(settings.head.kind)) as world:
         data = settings.shards.source or ",".join(each.path or each.name for each in settings.datasets)
+        periodic = settings.data.periodic
+        data += f" data.periodic={json.dumps(periodic, separators=(',', ':'))}" * bool(periodic)
         say(
             f"recipe={settings.recipe} data={data} size={settings.size} engine={world.engine} "
             f"on {world.size} x {world.device.type}"
