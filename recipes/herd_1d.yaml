@@ -12,7 +12,7 @@ by_size:
   cpu:
     operator: {sharded_points: 130000000}
     train: {steps: 8000}
-    evaluation: {ensemble_trajectories: 480}
+    evaluation: {trajectories: 480, ensemble_trajectories: 120}
   base:
     tokenizer: {width: 32, depth: 2}
     train: {steps: 16000}

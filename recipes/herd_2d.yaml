@@ -17,7 +17,7 @@ by_size:
       train: {batch: 32}
     model: {width: 128, heads: 2}
     train: {steps: 4000, packs: [[2, 2], [2, 2], [2, 2], [4]]}
-    evaluation: {ensemble_trajectories: 80}
+    evaluation: {trajectories: 80, ensemble_trajectories: 24}
   base:
     tokenizer:
       cells: 8

@@ -115,6 +115,13 @@ def test_a_forecast_goes_on_from_its_own_frames_as_from_a_history(run):
     np.testing.assert_allclose(later, whole[2:], atol=1e-4)
 
 
+def test_a_gap_in_the_last_frame_alone_is_forecast(run):
+    history = WAVES[0, :3].copy()
+    history[-1, :, 10] = np.nan
+    out = with_blend(run, "corrected").forecast(history, EXAMPLES, steps=2, samples=2, self_test=False)
+    assert np.array_equal(np.isnan(out.mean), np.isnan(WAVES[0, 3:5]))
+
+
 def test_the_best_blend_is_kept_and_the_operator_is_reported(run):
     figures = evaluation(run)
     assert figures["blend"] == library.load(run).blend == min(figures["blend_trials"], key=figures["blend_trials"].get)

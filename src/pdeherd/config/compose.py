@@ -181,13 +181,14 @@ def _as_begun(settings: Settings) -> Settings:
 def _with_backbone(values: Values, wanted: Values) -> Values:
     """A backbone fixes the architecture of a run that adapts it, and lends its data to a head that names none."""
     backbone = str(wanted["backbone"])
-    made_with = stored_settings(describe(backbone_folder(backbone))["recipe"])
+    description = describe(backbone_folder(backbone))
+    made_with = stored_settings(description["recipe"])
     if made_with.head.kind:
         raise PdeherdError(f"backbone={backbone} is a head. Name a pretrained backbone.")
     if not (flatten(values) | wanted).get("head.kind"):
         inherited = made_with.model_dump(include={"model", "tokenizer"})
         _refuse_contradictions(flatten(inherited), flatten(values), wanted)
-        return merged(values, inherited, {"operator": {"enabled": made_with.has_operator}})
+        return merged(values, inherited, {"operator": {"enabled": description["kind"] == "joint"}})
     if _data_group(wanted):
         return values
     if not made_with.data.equation:

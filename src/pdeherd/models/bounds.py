@@ -27,6 +27,11 @@ class Runaway(PdeherdError):
         )
 
 
+def value_range(values: Float[Tensor, "*lead value"]) -> tuple[Float[Tensor, "*lead"], Float[Tensor, "*lead"]]:
+    """The least and the greatest that are not NaN."""
+    return values.nan_to_num(torch.inf).amin(-1), values.nan_to_num(-torch.inf).amax(-1)
+
+
 @dataclass(frozen=True)
 class Bounds:
     middle: Float[Tensor, "channel 1"]
@@ -35,7 +40,7 @@ class Bounds:
     @classmethod
     def of(cls, known: Float[Tensor, "channel value"], extent: Float[Tensor, " channel"]) -> "Bounds":
         """`extent` is that of the training data, to which a small start may grow."""
-        low, high = known.nan_to_num(torch.inf).amin(1), known.nan_to_num(-torch.inf).amax(1)
+        low, high = value_range(known)
         middle, width = ((low + high) / 2).nan_to_num(0), (high - low).maximum(extent)
         width = torch.where(width > ROUNDING * middle.abs(), width, middle.abs())
         return cls(middle[:, None], torch.where(width > 0, width, torch.inf)[:, None])

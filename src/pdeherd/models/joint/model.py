@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from pdeherd.models.backbone.llama import Trajectories, Unit
 from pdeherd.models.backbone.rollout import RolloutSampler
-from pdeherd.models.bounds import Paths
+from pdeherd.models.bounds import Paths, value_range
 from pdeherd.models.grid_model import GridModel
 from pdeherd.models.joint.proposer import Proposer, Values
 from pdeherd.models.model import Model
@@ -110,6 +111,10 @@ class JointModel(GridModel):
         return each.flatten(0, 1)
 
 
+def _overlaid(older: Tensor, newer: Tensor) -> Float[Tensor, "channel *space"]:
+    return torch.where(newer.isnan(), older, newer)
+
+
 @dataclass(frozen=True)
 class ClosedLoop:
     """The paths of a forecast at full resolution, which the operator and the backbone extend in turn."""
@@ -123,12 +128,13 @@ class ClosedLoop:
     @classmethod
     def starting(cls, model: JointModel, prompts: Sequence[Prompt], codes: Codes, steps: int) -> "ClosedLoop":
         recent = torch.stack([prompt.history.values[-2:] for prompt in prompts])
+        # A point that only the last frame lacks is forecast too, from its latest value.
+        recent[:, -1] = torch.stack([reduce(_overlaid, prompt.history.values) for prompt in prompts])
         recent = recent.repeat_interleave(len(codes) // len(prompts), 0)
         frames = recent.new_full((len(codes), 2 + steps, *recent.shape[2:]), torch.nan)
         frames[:, 2 - recent.shape[1] : 2] = recent
-        start, summary = recent[:, -1].flatten(2), model.proposer.summary
-        low = start.nan_to_num(torch.inf).amin(2).minimum(torch.tensor(summary.low))
-        high = start.nan_to_num(-torch.inf).amax(2).maximum(torch.tensor(summary.high))
+        (low, high), summary = value_range(recent[:, -1].flatten(2)), model.proposer.summary
+        low, high = low.minimum(torch.tensor(summary.low)), high.maximum(torch.tensor(summary.high))
         middle, reach, shape = (low + high) / 2, BOUND * (high - low), (*low.shape, *[1] * len(model.frame.grid))
         return cls(model, frames, codes, *((middle + side * reach).view(shape).to(codes.device) for side in (-1, 1)))
 

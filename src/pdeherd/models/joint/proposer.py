@@ -6,12 +6,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.observation import Observation
+from pdeherd.models.bounds import value_range
 from pdeherd.models.head_model import HeadModel
 from pdeherd.models.operator.model import OperatorModel
 from pdeherd.models.operator.network import Codes
@@ -59,15 +61,18 @@ class Proposer:
 
     def summarise(self, train: Dataset, seconds: float) -> None:
         """All channels share one size of miss, relative to their deviations, so that a miss weighs as it matters."""
-        count = SAMPLED_NUMBERS // (self.model.window * math.prod(train.frame_shape))
+        window = self.model.window
+        count = SAMPLED_NUMBERS // (window * math.prod(train.frame_shape))
         rows = train.spaced_rows(min(max(count, FEWEST_SAMPLED), MOST_SAMPLED))
-        sample = [Observation.of(train[row], slice(self.model.window)) for row in rows]
+        # The windows lie ever later in their trajectories, since fields may grow or decay.
+        firsts = ((train.frames[rows] - window) * np.linspace(0, 1, len(rows))).astype(int)
+        sample = [Observation.of(train[row], slice(at, at + window)) for row, at in zip(rows, firsts, strict=True)]
         codes, frames = self.codes_of([each] for each in sample), torch.cat([each.values for each in sample])
         misses = torch.cat([each[1:] for each in self.misses([each.values for each in sample], codes)]).cpu()
-        scale, values = channel_statistics(frames)[1], frames.transpose(0, 1).flatten(1)
+        scale = channel_statistics(frames)[1]
         relative = (misses.flatten(2) / scale[:, None]).square().nanmean().sqrt().nan_to_num()
-        low, high = values.nan_to_num(torch.inf).amin(1), values.nan_to_num(-torch.inf).amax(1)
-        parts = scale * relative.clamp(min=SMALLEST_MISS), low.nan_to_num(0, 0, 0), high.nan_to_num(0, 0, 0), codes
+        low, high = (end.nan_to_num(0, 0, 0) for end in value_range(frames.transpose(0, 1).flatten(1)))
+        parts = scale * relative.clamp(min=SMALLEST_MISS), low, high, codes
         self.summary = TrainingSummary(*(part.tolist() for part in parts), seconds)  # type: ignore[call-arg]
 
     @torch.no_grad()
