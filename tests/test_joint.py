@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,7 +56,7 @@ def run(job, tmp_path_factory):
 
 def with_blend(run, blend):
     model = library.load(run, precision="fp32")
-    model.calibration = replace(model.calibration, blend=blend, centred=True)
+    model.calibration = replace(model.calibration, blend=blend, centred=True, spread=[[1.0]])
     return model
 
 
@@ -124,7 +125,8 @@ def test_a_gap_in_the_last_frame_alone_is_forecast(run):
 
 def test_the_best_blend_is_kept_and_the_operator_is_reported(run):
     figures = evaluation(run)
-    assert figures["blend"] == library.load(run).blend == min(figures["blend_trials"], key=figures["blend_trials"].get)
+    errors = figures["blend_trials"][-1]
+    assert errors[library.load(run).blend] == errors[figures["blend"]] < 1.1 * min(errors.values())
     assert figures["baselines"]["operator"] > 0
     assert "operator" in (run / "report.html").read_text()
 
@@ -159,10 +161,19 @@ def test_it_is_adapted_and_conditions_a_head(job, run, tmp_path):
 
 
 def test_the_stages_share_the_budget(job):
-    stages = Stages(smoke(*job[:-1], "train.seconds=1"), World())
-    given = json.loads((stages.operator_folder / "pdeherd.json").read_text())["summary"]["seconds"]
-    assert given >= 0.1
-    assert stages.seconds_left == pytest.approx(1 - given, abs=0.01)
+    stages = Stages(smoke(*job[:-1], "train.seconds=1", "operator.train.log_every=1"), World())
+    spent = metrics(stages.operator_folder)[-1]["seconds"]
+    assert stages.backbone_training().seconds == pytest.approx(max(0.05, 1 - spent), abs=0.01)
+
+
+def test_the_backbone_is_shortened_only_where_the_operator_leaves_little(job):
+    """Drifting waves are linear, so without their mask the operator solves them."""
+    np.save(path := Path(job[2].partition("=")[2]).with_name("whole.npy"), drifting_waves(frames=6, points=16))
+    for data, steps in ((job[2], 20), (f"data.path={path}", 2)):
+        stages = Stages(smoke(*job, data, "operator.backbone_share=0.1"), World())
+        assert stages.backbone_training().steps == steps
+    assert compose({"size": "cpu"}).operator.backbone_share < 1
+    assert compose({"size": "cpu", "train.steps": 8000}).operator.backbone_share == 1
 
 
 def test_data_that_take_no_operator_are_left_to_the_backbone(job, tmp_path, capsys):
@@ -179,7 +190,7 @@ def test_data_that_take_no_operator_are_left_to_the_backbone(job, tmp_path, caps
 def test_large_data_are_thinned_to_the_budget(environments, members):
     labels = np.arange(environments).repeat(members)
     whole = Dataset("u", ("u",), (32,), True, labels, np.full(len(labels), 20), np.zeros)
-    part = thinned(whole, budget := stepped_points(whole) / 10)
+    part = thinned(whole, budget := stepped_points(whole) / 10, companions=6)
     assert stepped_points(part) == pytest.approx(budget, rel=0.05)
     assert min(map(len, part.groups)) >= min(members, 6)
 

@@ -160,6 +160,8 @@ def _from_recipe(wanted: Values) -> Values:
     if benchmark:
         values = merged(values, benchmark_values(str(benchmark), recipe, has_files=data == "files"))
     values = _with_backbone(values, wanted) if wanted.get("backbone") else values
+    if "train.steps" in wanted:  # a requested length holds
+        values = without(values, ["operator.backbone_share"])
     return _with_operator(values) if (flatten(values) | wanted).get("operator.enabled") else values
 
 

@@ -145,6 +145,7 @@ class OperatorStageSettings(OperatorSettings):
 
     enabled: bool = False
     sharded_points: PositiveInt | None = None
+    backbone_share: Annotated[float, Field(gt=0, le=1)] = 1.0
     train: PretrainSettings = PretrainSettings()
 
 

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from pdeherd.config.settings import Settings
 from pdeherd.data.units import Units
 from pdeherd.evaluation.cases import Case, Cases
-from pdeherd.evaluation.metrics import ENSEMBLE_SCORES, calibration, calibration_sums, mean_of
+from pdeherd.evaluation.metrics import ENSEMBLE_SCORES, calibration, calibration_sums, finite, mean_of
 from pdeherd.evaluation.protocol import Protocol
 from pdeherd.evaluation.scores import Outcome, Scores
 from pdeherd.evaluation.sources import SplitSource
@@ -32,6 +32,8 @@ CLEARLY_BETTER = 0.97  # averaging samples costs many passes, so it has to beat 
 LONGEST_ROLLOUT = 64  # frames
 LEAST_SURPRISE = 1.5  # a few validation cases may all be lucky
 FAMILIAR_SHARE = 0.9  # of the validation cases pass the self-test
+WEEDING_CASES = 4
+HOPELESS, BLEND_TIE = 3.0, 1.04  # times the least error of any blend
 ENOUGH_SYSTEMS = 8  # with fewer to validate on, a deterministic model's error is also measured on training systems
 GRADIENT_ROLLOUTS, GRADIENT_POINTS = 4, 2048  # enough to fit one number for each channel
 
@@ -60,21 +62,28 @@ class Validation:
         results = self.model.forecast_all([case.problem for case in batch], steps, samples, self_test=False)
         return [(each, case) for each, case in zip(results, batch, strict=True) if isinstance(each, Forecast)]
 
-    def blend_errors(self, cases: Cases) -> dict[str, float | None]:
-        """The relative L2 of the central forecast under each of the model's blends. None if one of them ran away."""
-        model = self.model
+    def blend_errors(self, cases: Cases, blends: Sequence[str]) -> dict[str, float]:
+        """The relative L2 of the central forecast under each blend. It is infinite if a forecast ran away."""
 
         def outcomes(blend: str, batch: list[Case]) -> list[Outcome]:
-            _adjust(model, blend=blend)
-            results = model.forecast_all([case.problem for case in batch], cases.steps, 1)
-            return [
-                Outcome.of(replace(case, steps=cases.steps), each) for case, each in zip(batch, results, strict=True)
-            ]
+            _adjust(self.model, blend=blend)
+            results = self.model.forecast_all([case.problem for case in batch], cases.steps, 1)
+            return list(map(Outcome.of, (replace(case, steps=cases.steps) for case in batch), results))
 
-        return {
-            blend: Scores(cases, self.over(f"Blend: {blend}", cases, partial(outcomes, blend))).relative_l2()
-            for blend in model.blends
+        scores = {
+            blend: Scores(cases, self.over(f"Blend: {blend}", cases, partial(outcomes, blend))) for blend in blends
         }
+        return {blend: np.inf if (error := own.relative_l2()) is None else error for blend, own in scores.items()}
+
+    def blend_trials(self, scored: Cases) -> dict[str, Any]:
+        """A few windows weed out the hopeless blends. Of the others, the cheapest that is nearly the best is taken."""
+        cheapest = self.model.blends[0]
+        rounds = [self.blend_errors(self.window.at_most(WEEDING_CASES), self.model.blends)]
+        if (hopeful := _within(HOPELESS, rounds[0])) != [cheapest]:
+            # The cheapest stays in, since the others may yet fail over longer rollouts.
+            rounds.append(self.blend_errors(scored, list(dict.fromkeys([cheapest, *hopeful]))))
+        shown = [{blend: finite(error) for blend, error in errors.items()} for errors in rounds]
+        return {"blend": _within(BLEND_TIE, rounds[-1])[0], "blend_trials": shown}
 
     def temperature_trials(self) -> list[dict[str, Any]]:
         """The scores of each temperature, around the central forecast or the samples' mean, whichever is better."""
@@ -162,6 +171,10 @@ class Validation:
         return self.over("Self-test", self.window, work)
 
 
+def _within(factor: float, errors: dict[str, float]) -> list[str]:
+    return [name for name, error in errors.items() if error <= factor * min(errors.values())]
+
+
 def _scores(samples: np.ndarray, truth: np.ndarray) -> tuple[float, Any]:
     """The relative L2 of the samples' mean, and their `calibration_sums`."""
     miss, size = (np.linalg.norm(np.nan_to_num(part.astype(np.float64))) for part in (samples.mean(0) - truth, truth))
@@ -193,9 +206,9 @@ def calibrate(model: Model, settings: Settings, sources: Sequence[SplitSource], 
     model.calibration = Calibration(extent=[0.0] if model.takes_any_grid else each[0].units_and_extent[1].tolist())
     tried: dict[str, Any] = {}
     if model.blends:  # such a model has one dataset. It is judged on rollouts like those that will be scored
-        errors = each[0].blend_errors(protocol.few(protocol.scored(dataset)))
-        _adjust(model, blend=min(errors, key=lambda name: errors[name] or np.inf))
-        tried = {"blend": model.calibration.blend, "blend_trials": errors}
+        tried = each[0].blend_trials(protocol.few(protocol.scored(dataset)))
+        _adjust(model, blend=tried["blend"])
+        each[0].training = None if model.is_stochastic else each[0].training
     if model.temperatures:
         trials = pooled([validation.temperature_trials() for validation in each])
         best, tried = best_trial(trials), tried | {"temperature_trials": trials}

@@ -24,9 +24,13 @@ class GridModel(BackboneModel):
     def __init__(self, tokenizer: GridTokenizer, sampler: RolloutSampler, axes: Sequence[int] = ()) -> None:
         """`axes` are the numbers of space axes that a foundation model has seen."""
         super().__init__(tokenizer, sampler)
-        self.temperatures, self.can_generate = self.backbone.temperatures, not self.backbone.whole_frames
+        self.can_generate = not self.backbone.whole_frames
         if tokenizer.tokens.channels:
             self.any_axes = tuple(axes) or (len(self.frame.grid),)
+
+    @property
+    def temperatures(self) -> tuple[float, ...]:  # type: ignore[override]
+        return self.backbone.temperatures
 
     @classmethod
     def assembled(cls, tokenizer: Any, sampler: RolloutSampler, folder: Path, axes: Sequence[int]) -> Self:

@@ -50,7 +50,7 @@ class Model(ABC):
     is_stochastic = True
     any_axes: tuple[int, ...] = ()  # the numbers of space axes that a foundation model has seen
     temperatures: tuple[float, ...] = ()  # for calibration to try. Without any, a temperature only scales the spread
-    blends: tuple[str, ...] = ()  # the ways to combine its parts, of which calibration chooses one
+    blends: tuple[str, ...] = ()  # the ways to combine its parts, from the cheapest; calibration chooses one
     calibration = Calibration()
     folder: Path | None = None  # where it was loaded from
 

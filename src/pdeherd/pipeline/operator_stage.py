@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -27,21 +27,23 @@ from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.cache import cache_folder, ensure
 from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import Diverged
-from pdeherd.runtime.files import FORMAT_VERSIONS, atomic, checksum, fingerprint, remove
-from pdeherd.runtime.model_folder import WEIGHTS, describe
-from pdeherd.runtime.tensor_files import read_tensors
+from pdeherd.runtime.files import FORMAT_VERSIONS, atomic, fingerprint, remove
+from pdeherd.runtime.model_folder import describe
 from pdeherd.runtime.world import World
 from pdeherd.training.checkpoints import Checkpoints
+from pdeherd.training.engine import Engine
 from pdeherd.training.loop import Training, Weights
-from pdeherd.training.task import SPLITS
-from pdeherd.training.tracking import Tracker
+from pdeherd.training.task import SPLITS, Split
+from pdeherd.training.tracking import Tracker, read_metrics
 
 MOST_FIELDS, FEWEST_POINTS, MOST_POINTS = 8, 4, {"cpu": 1 << 17, "cuda": 1 << 21}
-# The shares of `train.seconds`: a first short training, the most that a second one gets, and the most for the misses.
-PILOT_SHARE, LARGEST_SHARE, SHARDING_SHARE = 0.1, 0.55, 0.15
+# An error here is the operator's over that of a repeated frame. At these it leaves next to nothing, little and much.
+NOTHING, LITTLE, MUCH = 0.05, 0.15, 0.5
+# The shares of `train.seconds` that it gets at those errors, and the shares after which its error is measured.
+SHARES, TRIALS = (0.85, 0.65, 0.15), (0.1, 0.3)
+ANNEALING = 1.3  # a training that is cut short goes on to this multiple of its time, while its learning rate falls
+SHARDING_SHARE = 0.15  # of `train.seconds`, for the misses
 USUAL_SECONDS = 600  # the run that `operator.sharded_points` suits
-# The operator's error over that of a repeated frame, where it explains nearly all of the change, and where little.
-NEARLY_ALL, LITTLE = 0.15, 0.5
 SCORED_CASES = 8
 
 
@@ -52,40 +54,38 @@ class OperatorStage:
     splits: Splits
 
     @cached_property
-    def datasets(self) -> dict[str, Dataset]:
+    def datasets(self) -> dict[Split, Dataset]:
         return {split: self.splits.for_training(split) for split in SPLITS}
 
-    @property
-    def sharded_points(self) -> float:
-        """The most that the operator steps to find the misses of the training data."""
-        seconds = self.settings.train.seconds or USUAL_SECONDS
-        return (self.settings.operator.sharded_points or math.inf) * seconds / USUAL_SECONDS
+    def backbone_share(self, folder: Path | None) -> float:
+        """Of its usual steps and data. Where this operator leaves next to nothing, there is little to learn."""
+        error = describe(folder)["relative_error"] if folder else 1.0
+        return float(np.interp(error, (NOTHING, LITTLE), (self.settings.operator.backbone_share, 1.0)))
+
+    def sharded_points(self, folder: Path) -> float:
+        """The most that this operator steps to find the misses of the training data."""
+        length = (self.settings.train.seconds or USUAL_SECONDS) / USUAL_SECONDS
+        return (self.settings.operator.sharded_points or math.inf) * length * self.backbone_share(folder)
 
     def seconds(self, folder: Path | None) -> float:
         """What this operator and its misses take of `train.seconds`. One that was left out may have had its trial."""
+        budget = self.settings.train.seconds or 0
         if folder is None:
-            return 0.0 if self._obstacle() else PILOT_SHARE * (self.settings.train.seconds or 0)
-        sharding = SHARDING_SHARE * min(1.0, stepped_points(self.datasets["train"]) / self.sharded_points)
-        return describe(folder)["summary"]["seconds"] + sharding * (self.settings.train.seconds or 0)
+            return 0.0 if self._obstacle() else SHARES[-1] * budget
+        used = min(1.0, stepped_points(self.datasets["train"]) / self.sharded_points(folder))
+        return seconds_of(folder) + SHARDING_SHARE * budget * used * self.backbone_share(folder)
 
     def folder(self) -> Path | None:
         """Of the trained operator, if the data can take one."""
         if obstacle := self._obstacle():
             say(f"Operator: left out, because {obstacle}.")
             return None
-        own, seconds = self.settings.operator.train, self.settings.train.seconds
-        shared = 0 if own.seconds else seconds or 0
         try:
-            folder = self._trained(own.seconds or PILOT_SHARE * shared or None)
+            error = describe(folder := self._trained())["relative_error"]
         except Diverged:
             say("Operator: left out, because its training diverged. A lower operator.train.rate may let it learn.")
             return None
-        explained = np.interp(describe(folder)["relative_error"], (NEARLY_ALL, LITTLE), (1.0, 0.0))
-        if (more := round(float(LARGEST_SHARE * explained * shared), 1)) > PILOT_SHARE * shared:
-            with suppress(Diverged):
-                folder = self._trained(more, start=folder)
-        error = describe(folder)["relative_error"]
-        if error > LITTLE and stepped_points(self.datasets["train"]) > self.sharded_points:
+        if error > MUCH and stepped_points(self.datasets["train"]) > self.sharded_points(folder):
             say(f"Operator: left out, because it has {error:.2g} of a repeated frame's error, and the data are large.")
             return None
         say(f"Operator: {error:.2g} of a repeated frame's error ({folder})")
@@ -101,43 +101,73 @@ class OperatorStage:
             return f"it takes up to three axes, each of {FEWEST_POINTS} points or more"
         return None
 
-    def _trained(self, seconds: float | None, start: Path | None = None) -> Path:
-        settings, weights = self.settings.of_operator(seconds), start and checksum(start / WEIGHTS)
-        inputs = fingerprint(FORMAT_VERSIONS["model"], self.splits.training_key, learnt_by_run(settings), weights)
-        run = cache_folder() / "operators" / inputs
-        ensure(self.world, run, (run / "operator").exists, lambda: self._train(run, settings, start))
-        return run / "operator"
+    @property
+    def _shared_seconds(self) -> float | None:
+        """The budget that it shares with the other stages, unless it has one of its own."""
+        return None if self.settings.operator.train.seconds else self.settings.train.seconds
 
-    def _untrained(self, settings: Settings) -> OperatorHead:
-        torch.manual_seed(settings.seed)
-        window = min(settings.data.window, *(int(dataset.frames.min()) for dataset in self.datasets.values()))
+    @cached_property
+    def _own(self) -> Settings:
+        shared = self._shared_seconds
+        return self.settings.of_operator(SHARES[0] * shared if shared else self.settings.operator.train.seconds)
+
+    def _trained(self) -> Path:
+        inputs = self.splits.training_key, learnt_by_run(self._own), self._shared_seconds
+        run = cache_folder() / "operators" / fingerprint(FORMAT_VERSIONS["model"], inputs)
+        return ensure(self.world, run, (run / "operator").exists, lambda: self._train(run)) / "operator"
+
+    def _untrained(self) -> OperatorHead:
+        torch.manual_seed(self._own.seed)
+        window = min(self._own.data.window, *(int(dataset.frames.min()) for dataset in self.datasets.values()))
         frame = FrameFormat.of(self.datasets["train"])
-        return OperatorHead(HeadConfig(settings.head, frame, NoTokenizer(), window), None)
+        return OperatorHead(HeadConfig(self._own.head, frame, NoTokenizer(), window), None)
 
-    def _train(self, run: Path, settings: Settings, start: Path | None) -> None:
-        world, rows = self.world, self.world.size * settings.train.accumulation
+    def _model(self, weights: Weights) -> HeadModel:
+        model = HeadModel.of(self._untrained().to(self.world.device), None, "fp32")
+        model.network.load_state_dict(weights)
+        return model
+
+    def _train(self, run: Path) -> None:
+        settings, world, validation = self._own, self.world, self.splits["validation"]
         # Its batch is often smaller than the number of ranks that the backbone is worth.
+        rows = world.size * settings.train.accumulation
         train = settings.train.model_copy(update={"batch": math.ceil(settings.train.batch / rows) * rows})
-        task = HeadTask(self._untrained(settings), None, self.datasets, settings, world.device).train()
-        if start:
-            task.load_state_dict(read_tensors(start / WEIGHTS))
+        task = HeadTask(self._untrained(), None, self.datasets, settings, world.device).train()
         tracker = Tracker(run, settings.wandb, self.settings.operator.model_dump())
         checkpoints = Checkpoints(run / "checkpoints", train.keep_checkpoints, run.name)
-        weights = Training("Operator", task, train, world, tracker, checkpoints, settings.seed).run()
-        seconds = (train.seconds or 0) + (describe(start)["summary"]["seconds"] if start else 0)
-        cases = self.splits["validation"]
-        world.on_first_rank(lambda: self._publish(run, settings, weights, seconds, cases))
+        training = Training("Operator", task, train, world, tracker, checkpoints, settings.seed)
+        if self._shared_seconds:
+            training.after_step = self._budgeting(training, self._shared_seconds, validation)
+        weights = training.run()
+        world.on_first_rank(lambda: self._publish(run, self._model(weights), validation))
 
-    def _publish(self, run: Path, settings: Settings, weights: Weights, seconds: float, validation: Dataset) -> None:
-        model = HeadModel.of(self._untrained(settings).to(self.world.device), None, "fp32")
-        model.network.load_state_dict(weights)
+    def _budgeting(self, training: Training, seconds: float, validation: Dataset) -> Callable[[int, Engine], None]:
+        """Gives the training more of the shared time the less it leaves unexplained."""
+        due = [share * seconds for share in TRIALS]
+
+        def after_step(step: int, engine: Engine) -> None:
+            if not due or (spent := training.state.seconds) < due[0]:
+                return
+            due[:], weights = [later for later in due if later > spent], engine.weights()
+            error = self.world.on_first_rank(lambda: _relative_error(self._model(weights), self._own, validation))
+            budget = max(seconds * np.interp(error, (NOTHING, LITTLE, MUCH), SHARES), ANNEALING * spent)
+            training.settings = training.settings.model_copy(update={"seconds": min(budget, SHARES[0] * seconds)})
+
+        return after_step
+
+    def _publish(self, run: Path, model: HeadModel, validation: Dataset) -> None:
         with atomic(run / "operator") as scratch:
-            error = {"relative_error": _relative_error(model, settings, validation)}
-            proposer = Proposer(model, storage.described(model, scratch, settings, run.name) | error)
-            proposer.summarise(self.datasets["train"], seconds)
+            error = {"relative_error": _relative_error(model, self._own, validation)}
+            proposer = Proposer(model, storage.described(model, scratch, self._own, run.name) | error)
+            proposer.summarise(self.datasets["train"])
             proposer.save(scratch)
             shutil.copy(run / "metrics.jsonl", scratch)
         remove(run / "checkpoints")
+
+
+def seconds_of(stage: Path) -> float:
+    """That it was trained for, if it was."""
+    return sum(record["seconds"] for record in read_metrics(stage)[-1:])
 
 
 def _relative_error(model: HeadModel, settings: Settings, validation: Dataset) -> float:

@@ -38,7 +38,7 @@ class BackboneRun(Run):
         stages = stages_of(settings, world, self.kept_tokenizer, self.is_earlier)
         shards = [each.shards for each in stages]
         self.tokenizer_folder = shards[0].folder / "tokenizer"
-        self.operator_folder, self.seconds = shards[0].operator_folder(), stages[0].seconds_left
+        self.operator_folder, self.training = shards[0].operator_folder(), stages[0].backbone_training()
         self.pretraining = Pretraining(settings, shards, self._start(pretrained) if pretrained else None)
         self.axes |= {len(source.tokenizer.frame.grid) for source in self.pretraining.sources}
         self.frames_per_row = self.pretraining.frames_per_row

@@ -51,7 +51,7 @@ class Run(ABC):
     def __init__(self, settings: Settings, world: World) -> None:
         self.settings, self.described, self.world = settings, settings, world
         self.folder = folder = settings.folder
-        self.seconds = settings.train.seconds  # that are left for this stage
+        self.training = settings.train  # the stages before may shorten it
         check_batch(settings.train, world.size, "train")
         check_batches_are_possible(settings, world)
         if settings.hub.repo:
@@ -123,8 +123,7 @@ class Run(ABC):
         count = sum(weight.numel() for weight in task.parameters() if weight.requires_grad)
         say(f"{self.label} {count:,} parameters{'; compiling may hold up the first steps' * settings.train.compile}")
         tracker = Tracker(folder, settings.wandb, shareable(self.described))
-        train = within_epochs(settings.train, "train", self.sources, self.frames_per_row)
-        train = train.model_copy(update={"seconds": self.seconds})
+        train = within_epochs(self.training, "train", self.sources, self.frames_per_row)
         return Training(
             self.label, task, train, world, tracker, self.checkpoints, settings.seed, self._upload_snapshot
         ).run()

@@ -13,14 +13,22 @@ import torch
 import yaml
 
 from pdeherd.config.registry import HEADS, TOKENIZERS
-from pdeherd.config.settings import PATHS, Settings, check_batch, learnt_by_run, learnt_by_tokenizer, stored_settings
+from pdeherd.config.settings import (
+    PATHS,
+    PretrainSettings,
+    Settings,
+    check_batch,
+    learnt_by_run,
+    learnt_by_tokenizer,
+    stored_settings,
+)
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.readers.split_names import MAIN_SPLITS
 from pdeherd.data.symmetry import Symmetries
 from pdeherd.models.joint.proposer import Proposer
 from pdeherd.models.joint.sharding import MissShardWriter, thinned
-from pdeherd.pipeline.operator_stage import OperatorStage
+from pdeherd.pipeline.operator_stage import OperatorStage, seconds_of
 from pdeherd.pipeline.run_length import within_epochs
 from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.cache import cache_folder, ensure
@@ -50,11 +58,11 @@ from pdeherd.tokenizers.shards import ShardSet
 from pdeherd.training.checkpoints import Checkpoints
 from pdeherd.training.loop import Training
 from pdeherd.training.task import SPLITS, Task
-from pdeherd.training.tracking import Tracker, read_metrics
+from pdeherd.training.tracking import Tracker
 
 HELD_OUT_SHARE = 0.1  # of `operator.sharded_points`, for each of the validation and test shards
 CLOSE_ENOUGH = 3.0  # times `tokenizer.tolerance`, which bounds a pooled error and not the mean over frames
-LEAST_SHARE = 0.15  # of `train.seconds`, that the backbone keeps
+LEAST_SHARE = 0.05  # of `train.seconds`, that the backbone keeps
 
 
 class Stages:
@@ -91,13 +99,17 @@ class Stages:
             return kept if (kept := self.settings.folder / "operator").exists() else None
         return self._operator_stage.folder()
 
-    @property
-    def seconds_left(self) -> float | None:
-        """Of `train.seconds`, for the backbone. Under an operator, that is the budget of all stages together."""
-        if not (seconds := self.settings.train.seconds) or not self.settings.has_operator:
-            return seconds
-        spent = sum(record["seconds"] for record in read_metrics(self.tokenizer_folder)[-1:])
-        return max(LEAST_SHARE * seconds, seconds - spent - self._operator_stage.seconds(self.operator_folder))
+    def backbone_training(self) -> PretrainSettings:
+        """`train`, at the length that the operator leaves. Under one, `train.seconds` is the budget of all stages."""
+        train, stage = self.settings.train, self._operator_stage
+        if not self.settings.has_operator:
+            return train
+        if train.seconds:
+            left = train.seconds - seconds_of(self.tokenizer_folder) - stage.seconds(self.operator_folder)
+            return train.model_copy(update={"seconds": max(LEAST_SHARE * train.seconds, left)})
+        if (steps := math.ceil(stage.backbone_share(self.operator_folder) * train.steps)) < train.steps:
+            say(f"The operator leaves little, so the backbone takes {steps:,} steps. Set train.steps for more.")
+        return train.model_copy(update={"steps": steps})
 
     @cached_property
     def tokenizer_run(self) -> Path:
@@ -167,7 +179,11 @@ class Stages:
         operator, tokenizer = self.operator_folder, self.tokenizer_folder
         inputs = self.splits.training_key, checksum(tokenizer / "weights.safetensors"), self._symmetries
         layout = settings.seed, settings.shards.views, float(settings.shards.megabytes)
-        misses = operator and (checksum(operator / WEIGHTS), self._operator_stage.sharded_points)
+        misses = operator and (
+            checksum(operator / WEIGHTS),
+            self._operator_stage.sharded_points(operator),
+            self._companions,
+        )
         key = fingerprint(FORMAT_VERSIONS["shards"], inputs, layout, misses)
         folder = cache_folder() / "shards" / key
 
@@ -179,12 +195,19 @@ class Stages:
 
         return ShardSet(ensure(self.world, folder, is_built, lambda: self._write_shards(folder, tokenizer)))
 
+    @property
+    def _companions(self) -> int:
+        """The trajectories of the longest sequence."""
+        return max(map(max, self.settings.train.packs))
+
     def _for_sharding(self, split: str) -> Dataset:
         whole = self.splits.for_training(split)
         if not self.operator_folder:
             return whole
-        part = thinned(whole, self._operator_stage.sharded_points * (1 if split == "train" else HELD_OUT_SHARE))
-        if split == "train" and len(part) < len(whole):
+        points = self._operator_stage.sharded_points(self.operator_folder)
+        if split != "train":
+            return thinned(whole, HELD_OUT_SHARE * points, companions=2)
+        if len(part := thinned(whole, points, self._companions)) < len(whole):
             say(f"The backbone trains on {len(part):,} of the {len(whole):,} trajectories, by operator.sharded_points.")
         return part
 

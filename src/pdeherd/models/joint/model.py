@@ -12,38 +12,31 @@ from torch import Tensor
 
 from pdeherd.models.backbone.llama import Trajectories, Unit
 from pdeherd.models.backbone.rollout import RolloutSampler
-from pdeherd.models.bounds import Paths, value_range
+from pdeherd.models.bounds import Paths, Runaway, value_range
+from pdeherd.models.forecast import Forecast
 from pdeherd.models.grid_model import GridModel
 from pdeherd.models.joint.proposer import Proposer, Values
 from pdeherd.models.model import Model
 from pdeherd.models.operator.network import Codes
-from pdeherd.models.problem import Prompt
+from pdeherd.models.problem import Problem, Prompt
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 from pdeherd.tokenizers.misses import MissCoder
 
 OPERATOR, BACKBONE = "operator", "backbone"
 # The next frame is p + a m + b (u - p), for the proposal p and the backbone's miss m and frame u. These are (a, b).
-# Where the mean is the operator's own forecast, the weights serve only to draw the samples.
-BLENDS = {
-    OPERATOR: (0.5, 0.0),
-    "half corrected": (0.5, 0.0),
-    "corrected": (1.0, 0.0),
-    "mixed": (0.5, 0.5),
-    BACKBONE: (0.0, 1.0),
-}
+WEIGHTS = {BACKBONE: (0.0, 1.0), "half corrected": (0.5, 0.0), "corrected": (1.0, 0.0), "mixed": (0.5, 0.5)}
 BOUND = 4.0  # ranges of the data from their middle: far enough for a forecast that gets there to carry a warning
 LARGEST_MISS = 30.0  # in typical misses; a larger one is read as this
 
 
 class JointModel(GridModel):
     kind = "joint"
-    blends = tuple(BLENDS)
+    blends = (OPERATOR, *WEIGHTS)
     tokenizer: ConvolutionalTokenizer
 
     def __init__(self, tokenizer: ConvolutionalTokenizer, sampler: RolloutSampler, proposer: Proposer) -> None:
         super().__init__(tokenizer, sampler)
         self.proposer, self.coder = proposer, MissCoder(tokenizer, proposer.summary.miss)
-        self.temperatures = (1.0,)  # each sample costs the operator's steps, so no others are tried
 
     @classmethod
     def assembled(cls, tokenizer: Any, sampler: RolloutSampler, folder: Path, axes: Sequence[int]) -> Self:
@@ -60,21 +53,35 @@ class JointModel(GridModel):
     def blend(self) -> str:
         return self.calibration.blend or OPERATOR
 
+    @property
+    def is_stochastic(self) -> bool:  # type: ignore[override]
+        return self.blend != OPERATOR
+
+    @property
+    def temperatures(self) -> tuple[float, ...]:  # type: ignore[override]
+        """Where each sample costs the operator's steps, only one is tried."""
+        return {OPERATOR: (), BACKBONE: self.backbone.temperatures}.get(self.blend, (1.0,))
+
     def unresolved(self, prompt: Prompt) -> Float[Tensor, " channel"]:
-        return BLENDS[self.blend][1] * super().unresolved(prompt)
+        return WEIGHTS[self.blend][1] * super().unresolved(prompt)
+
+    def forecast_all(
+        self,
+        problems: Sequence[Problem],
+        steps: int,
+        samples: int,
+        temperature: float | None = None,
+        self_test: bool = True,
+    ) -> list[Forecast | Runaway]:
+        """Where the backbone adds nothing, the operator also makes the error bars, which cost it no further steps."""
+        if self.blend != OPERATOR:
+            return super().forecast_all(problems, steps, samples, temperature, self_test)
+        for problem in problems:
+            self.check(problem)
+        self.proposer.model.calibration = self.calibration
+        return self.proposer.model.forecast_all(problems, steps, samples, temperature, self_test)
 
     def sample_paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
-        if self.blend != OPERATOR or all(temperatures):
-            return self._blended(prompts, steps, temperatures)
-        own = torch.stack([path.cpu() for path in self.proposer.model.sample_paths(prompts, steps, [0.0])])
-        paths, is_sample = own.repeat(1, len(temperatures), 1, 1, 1), torch.tensor(temperatures) > 0
-        if any(temperatures):
-            paths[:, is_sample] = self._blended(prompts, steps, [each for each in temperatures if each])
-        return paths
-
-    def _blended(
-        self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]
-    ) -> Float[Tensor, "case path step channel point"]:
         first, proposer = prompts[0], self.proposer
         known, codes = len(first.history.values), proposer.codes_of([*each.examples, each.history] for each in prompts)
         length = min([known + steps + self.window, *(len(example.values) for example in first.examples)])
@@ -140,7 +147,7 @@ class ClosedLoop:
 
     def advance(self, paths: Int[Tensor, " row"], step: int, drawn: Unit) -> Unit:
         """Make the frame of this step from what the backbone drew. Returns the tokens of that frame and of its miss."""
-        model, (of_miss, of_frame) = self.model, BLENDS[self.model.blend]
+        model, (of_miss, of_frame) = self.model, WEIGHTS[self.model.blend]
         previous, last = self.frames[paths, step : step + 2].to(drawn.device).unbind(1)
         proposal = model.proposer.proposals(previous, last, self.codes[paths])
         frame = proposal + of_miss * model.coder.misses(drawn)

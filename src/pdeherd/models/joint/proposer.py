@@ -36,7 +36,6 @@ class TrainingSummary:
     low: list[float]
     high: list[float]
     codes: list[list[float]]  # of some systems
-    seconds: float = 0.0  # that it was given of `train.seconds`
 
 
 class Proposer:
@@ -59,7 +58,7 @@ class Proposer:
         write_tensors(folder / WEIGHTS, self.model.network.state_dict())
         write_versioned(folder / DESCRIPTION, "model", self.description | {"summary": asdict(self.summary)})
 
-    def summarise(self, train: Dataset, seconds: float) -> None:
+    def summarise(self, train: Dataset) -> None:
         """All channels share one size of miss, relative to their deviations, so that a miss weighs as it matters."""
         window = self.model.window
         count = SAMPLED_NUMBERS // (window * math.prod(train.frame_shape))
@@ -73,7 +72,7 @@ class Proposer:
         relative = (misses.flatten(2) / scale[:, None]).square().nanmean().sqrt().nan_to_num()
         low, high = (end.nan_to_num(0, 0, 0) for end in value_range(frames.transpose(0, 1).flatten(1)))
         parts = scale * relative.clamp(min=SMALLEST_MISS), low, high, codes
-        self.summary = TrainingSummary(*(part.tolist() for part in parts), seconds)  # type: ignore[call-arg]
+        self.summary = TrainingSummary(*(part.tolist() for part in parts))
 
     @torch.no_grad()
     def proposals(self, previous: Frames, frames: Frames, codes: Codes) -> Frames:

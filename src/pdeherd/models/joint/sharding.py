@@ -17,7 +17,6 @@ from pdeherd.tokenizers.misses import MissCoder
 from pdeherd.tokenizers.shard_writer import ShardWriter
 
 FIT_COST = 100  # about so many frames are stepped to fit a code
-FEWEST_COMPANIONS = 6  # trajectories of an environment; they fill the longest usual sequence
 
 
 def stepped_points(dataset: Dataset) -> int:
@@ -25,15 +24,15 @@ def stepped_points(dataset: Dataset) -> int:
     return (int(dataset.frames.sum()) + FIT_COST * len(dataset.groups)) * math.prod(dataset.grid)
 
 
-def thinned(dataset: Dataset, points: float) -> Dataset:
-    """As much of it as costs about so many points. Large environments are cut before any is left out."""
+def thinned(dataset: Dataset, points: float, companions: int) -> Dataset:
+    """As much of it as costs about so many points. Environments are cut to `companions` before any is left out."""
     if (share := points / stepped_points(dataset)) >= 1:
         return dataset
 
     def spaced(items: int, count: float) -> np.ndarray:
         return np.linspace(0, items, min(items, math.ceil(count)), endpoint=False).astype(int)
 
-    groups = [rows[spaced(len(rows), max(FEWEST_COMPANIONS, share * len(rows)))] for rows in dataset.groups]
+    groups = [rows[spaced(len(rows), max(companions, share * len(rows)))] for rows in dataset.groups]
     share = points / stepped_points(dataset.select(np.concatenate(groups)))
     return dataset.select(np.concatenate([groups[at] for at in spaced(len(groups), max(2, share * len(groups)))]))
 
