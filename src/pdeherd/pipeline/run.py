@@ -121,7 +121,7 @@ class Run(ABC):
         stages = {"tokenizer": self.tokenizer_folder, "operator": self.operator_folder}
         world.on_first_rank(lambda: run_folder.claim(folder, settings, stages, record))
         count = sum(weight.numel() for weight in task.parameters() if weight.requires_grad)
-        say(f"{self.label} {count:,} parameters{'; compiling may hold up the first steps' * settings.train.compile}")
+        say(f"{self.label} {count:,} parameters{'; compiling may hold up the first steps' * self.training.compile}")
         tracker = Tracker(folder, settings.wandb, shareable(self.described))
         train = within_epochs(self.training, "train", self.sources, self.frames_per_row)
         return Training(

@@ -104,10 +104,12 @@ class Stages:
         train, stage = self.settings.train, self._operator_stage
         if not self.settings.has_operator:
             return train
+        if (share := stage.backbone_share(self.operator_folder)) < 1:  # too short a stage to repay compiling
+            train = train.model_copy(update={"compile": False})
         if train.seconds:
             left = train.seconds - seconds_of(self.tokenizer_folder) - stage.seconds(self.operator_folder)
             return train.model_copy(update={"seconds": max(LEAST_SHARE * train.seconds, left)})
-        if (steps := math.ceil(stage.backbone_share(self.operator_folder) * train.steps)) < train.steps:
+        if (steps := math.ceil(share * train.steps)) < train.steps:
             say(f"The operator leaves little, so the backbone takes {steps:,} steps. Set train.steps for more.")
         return train.model_copy(update={"steps": steps})
 

@@ -149,7 +149,7 @@ class ClosedLoop:
         """Make the frame of this step from what the backbone drew. Returns the tokens of that frame and of its miss."""
         model, (of_miss, of_frame) = self.model, WEIGHTS[self.model.blend]
         previous, last = self.frames[paths, step : step + 2].to(drawn.device).unbind(1)
-        proposal = model.proposer.proposals(previous, last, self.codes[paths])
+        proposal = model.proposer.proposals(previous, last, self.codes[paths], self.frames[paths, 1].to(drawn.device))
         frame = proposal + of_miss * model.coder.misses(drawn)
         if of_frame:
             frame = frame + of_frame * (model.coder.frames(drawn) - proposal)

@@ -75,9 +75,9 @@ class Proposer:
         self.summary = TrainingSummary(*(part.tolist() for part in parts))
 
     @torch.no_grad()
-    def proposals(self, previous: Frames, frames: Frames, codes: Codes) -> Frames:
-        """`previous` is NaN where it is not known, and the result is NaN where `frames` is."""
-        pieces = (part.split(self.model.frames_per_call) for part in (previous, frames, codes))
+    def proposals(self, previous: Frames, frames: Frames, codes: Codes, *origin: Frames) -> Frames:
+        """As the head's `next_frames`, for any number of rows."""
+        pieces = (part.split(self.model.frames_per_call) for part in (previous, frames, codes, *origin))
         return torch.cat([self.head.next_frames(*piece) for piece in zip(*pieces, strict=True)])
 
     def misses(self, trajectories: Sequence[Values], codes: Codes) -> list[Values]:

@@ -172,11 +172,14 @@ class OperatorHead(Head):
         """Fitted to transitions at even intervals. Without any, it is the mean of the training systems."""
         return self.codes_of([trajectories])
 
-    def next_frames(self, previous: Fields, frames: Fields, codes: Codes) -> Fields:
-        """One step of each row. `previous` is NaN where it is not known, and the result where `frames` is."""
-        moved = self._restored(
-            self.stepper.advanced(self._normalised(previous), self._normalised(frames), codes, 1)[:, 0]
-        )
+    def next_frames(self, previous: Fields, frames: Fields, codes: Codes, origin: Fields | None = None) -> Fields:
+        """One step of each row. `previous` is NaN where it is not known, and the result where `frames` is.
+
+        With the `origin` of a forecast, the step is limited as it is within a rollout from there.
+        """
+        before, start = self._normalised(previous), self._normalised(frames)
+        first = None if origin is None else self._normalised(origin)
+        moved = self._restored(self.stepper.advanced(before, start, codes, 1, origin=first)[:, 0])
         return moved.masked_fill(frames.to(moved.device).isnan(), torch.nan)
 
     def _sources_of(self, examples: Sequence[Observation], first: int, steps: int, codes: Codes) -> Sources | None:

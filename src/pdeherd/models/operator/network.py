@@ -203,23 +203,26 @@ class Operator(nn.Module):
         finer: int = 1,
         sources: Sources | None = None,
         is_forecast: bool = False,
+        origin: Frames | None = None,
     ) -> Float[Tensor, "row step *frame"]:
         """The frames after `start`, which is NaN where it is masked. `previous` is NaN wherever it is not known.
 
         `finer` multiplies the number of substeps, and zero leaves out the pointwise network. `sources` are added to the
-        fields, for as many steps as they last. A forecast is limited even while gradients are taken.
+        fields, for as many steps as they last. A forecast is limited even while gradients are taken. One that is made
+        a step at a time gives its first frame as `origin`, which sets the limits.
         """
         grid, is_known = self.grid, ~start.isnan()
         fixed, fill = self._surroundings(is_known)
         averaging = self.is_conserved * is_known / is_known.sum(grid.axes, keepdim=True).clamp(min=1)
         frame, frames = fill(start.nan_to_num()), []
-        bound = BOUND * self.extent.maximum(2 * frame.abs().amax(grid.axes, keepdim=True))
+        first = frame if origin is None else fill(origin.nan_to_num())
+        bound = BOUND * self.extent.maximum(2 * first.abs().amax(grid.axes, keepdim=True))
         integrate, (inertia, swing) = self._integrator(codes, fixed, finer * self.substeps), self._oscillation(codes)
         inertia = inertia.view(bound.shape)
         memory, previous = inertia * ~previous.isnan(), previous.nan_to_num()
         # Training has to see an instability, to learn its way out of it.
         is_training = torch.is_grad_enabled() and not is_forecast
-        limited = None if is_training or steps == 1 else self.envelope.limiter(grid.modes(frame))
+        limited = None if is_training or (steps == 1 and origin is None) else self.envelope.limiter(grid.modes(first))
         for step in range(steps):
             source = sources[:, step] if sources is not None and step < sources.shape[1] else None
             state = swing * integrate(grid.modes(frame if source is None else frame + source[:, 0]))

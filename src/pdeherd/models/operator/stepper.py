@@ -33,10 +33,16 @@ class Stepper:
     sources: SharedSources
 
     def advanced(
-        self, previous: Fields, start: Fields, codes: Codes, steps: int, sources: Sources | None = None
+        self,
+        previous: Fields,
+        start: Fields,
+        codes: Codes,
+        steps: int,
+        sources: Sources | None = None,
+        origin: Fields | None = None,
     ) -> Fields:
         """Linear systems go without the pointwise network."""
-        return self.operator(previous, start, codes, steps, 0 if self.linear else 1, sources)
+        return self.operator(previous, start, codes, steps, 0 if self.linear else 1, sources, origin=origin)
 
     def forecast(self, previous: Fields, start: Fields, system: System, steps: int) -> Fields:
         """A row that leaves the range of the data is made again in shorter substeps. No row affects another."""
