@@ -22,6 +22,7 @@ COMMANDS = {
     "evaluate": ("stages", "measure a model and write a report", "model=runs/demo evaluation.examples=3"),
     "forecast": ("forecast", "forecast from files", "model=runs/demo history=u0.npy examples=shown.npy steps=9"),
     "compare": ("compare", "put the scores of runs side by side", "runs/a runs/b output=comparison.png"),
+    "infer": ("infer", "estimate a run's parameters from its frames", "model=runs/demo trajectory=run.nc"),
     "push": ("push", "upload a model or token shards to the hub", "model=runs/demo hub.repo=org/name"),
     "submit": ("submit", "run the stages as Slurm jobs", "recipe=herd_2d slurm.profile=gpu slurm.nodes=2 --dry-run"),
 }
@@ -67,7 +68,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _run(command: str, overrides: dict[str, str]) -> None:
-    if command in ("forecast", "push") and "plugins" in overrides:  # they compose no recipe
+    if command in ("forecast", "infer", "push") and "plugins" in overrides:  # they compose no recipe
         from pdeherd.config.compose import import_named_plugins
 
         import_named_plugins({"plugins": overrides.pop("plugins")})

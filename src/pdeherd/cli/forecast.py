@@ -17,6 +17,7 @@ class ForecastSettings(Section):
     points: str | None = None
     queries: str | None = None
     key: str | None = None
+    parameters: dict[str, float] | None = None
     steps: PositiveInt | None = None
     samples: PositiveInt = 16
     seed: NonNegativeInt = 0
@@ -40,11 +41,12 @@ def forecast(overrides: dict[str, str]) -> None:
     request = settings.model_dump(include={"examples", "steps", "samples", "seed", "temperature", "key"})
     if settings.history:
         result = model.forecast(
-            settings.history, **request, **settings.model_dump(include={"points", "queries", "self_test"})
+            settings.history, **request, **settings.model_dump(include={"points", "queries", "self_test", "parameters"})
         )
     else:
         if not model.can_generate:
             raise PdeherdError("This model cannot invent a start. Give history=.")
+        model.known.require_known(settings.parameters or {})
         arrays = {"samples": (samples := model.generate(**request))}
         result = Forecast(samples[:1], samples[0, :1], model.frame.fields, labels=model.frame.labels)
     write_files(result, files, arrays)

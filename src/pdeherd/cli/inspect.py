@@ -1,6 +1,6 @@
 """`pdeherd inspect`."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,9 +13,12 @@ from pdeherd.data.dataset import Dataset
 from pdeherd.data.periodicity import periodic_axes
 from pdeherd.data.readers.finding import files_by_split
 from pdeherd.data.readers.opening import read_dataset
+from pdeherd.data.readers.parameters import EVERY
+from pdeherd.data.readers.variables import ENVIRONMENT_NAMES
 from pdeherd.runtime.files import require_absent
 
 INSPECTED_TRAJECTORIES = 32
+NO_PARAMETERS = (*ENVIRONMENT_NAMES, "seed")
 
 
 def inspect(overrides: dict[str, str]) -> None:
@@ -33,7 +36,10 @@ def inspect(overrides: dict[str, str]) -> None:
 
         dataset = Splits(settings.datasets[0], World()).whole("test")
     print(dataset)
-    print(*_axes(dataset), *_fields(dataset), sep="\n")
+    print(*_axes(dataset), *_fields(dataset), *_parameters(dataset, "Parameters:"), sep="\n")
+    if settings.data.path and not settings.data.parameters:
+        offered = read_dataset(splits["train"], settings.data.model_copy(update={"parameters": EVERY}))
+        print(*_candidates(offered), sep="\n", end="")
     if settings.output:
         from pdeherd.data.plots import trajectory_figure
         from pdeherd.runtime.canvas import saved
@@ -56,6 +62,22 @@ def _axes(dataset: Dataset) -> Iterator[str]:
         span = f" from {axis.coordinates[0]:.6g} to {axis.coordinates[-1]:.6g}" if axis.coordinates else ""
         spacing = "" if is_even(axis) else ", unevenly spaced"
         yield f"  {axis.caption}: {count} points{span}{spacing}, {'periodic' if is_periodic else 'not periodic'}"
+
+
+def _parameters(dataset: Dataset, heading: str, names: Collection[str] = ()) -> Iterator[str]:
+    if table := {name: values for name, values in dataset.parameter_table().items() if not names or name in names}:
+        yield heading
+    for name, values in table.items():
+        yield f"  {name}: {len(np.unique(values))} value(s) from {values.min():.6g} to {values.max():.6g}"
+
+
+def _candidates(dataset: Dataset) -> Iterator[str]:
+    """The numbers that differ between runs."""
+    table = dataset.parameter_table()
+    names = [name for name, each in table.items() if np.ptp(each) > 0 and name.lower() not in NO_PARAMETERS]
+    if names:
+        yield from _parameters(dataset, f"To tell the model these, add data.parameters={','.join(names)}:", names)
+        yield ""
 
 
 def _fields(dataset: Dataset) -> Iterator[str]:

@@ -36,6 +36,13 @@ def _listed(value: Any) -> Any:
     return items[0] if items in ([True], [False]) else items
 
 
+def _joined(value: Any) -> Any:
+    return ",".join(map(str, value)) or None if isinstance(value, list | tuple) else value
+
+
+Names = Annotated[str | None, BeforeValidator(_joined)]  # with commas; a list is taken too
+
+
 class FileSettings(Section):
     """How to read a user's file, where the file itself does not say."""
 
@@ -46,6 +53,7 @@ class FileSettings(Section):
     stride: PositiveInt = 1
     inputs: str | None = None
     points: str | None = None
+    parameters: Names = None
     series_rows: Annotated[int, Field(ge=8)] = 168
     options: dict[str, Any] = {}  # the settings of a plugin's reader
 
@@ -84,7 +92,7 @@ class DataSettings(FileSettings):
     def unused(self) -> dict[str, str]:
         if self.path:
             return dict.fromkeys(GENERATION, "it is for built-in equations, and these data come from files")
-        of_files = {*FileSettings.model_fields, *PATHS, "train_rows", "test_rows"} - {"stride", "path"}
+        of_files = {*FileSettings.model_fields, *PATHS, "train_rows", "test_rows"} - {"stride", "path", "parameters"}
         is_generated = self.equation and self.equation in EQUATIONS  # airfoils are solved into files
         return dict.fromkeys(
             of_files if is_generated else (), f"it is for files, and data={self.equation} is generated"

@@ -16,9 +16,10 @@ from pdeherd.runtime.errors import PdeherdError
 Values = Float[np.ndarray, "time channel *space"]  # float32, or float64 if the file is. NaN where masked
 Points = Float[np.ndarray, "point axis"]
 Times = Float[np.ndarray, " time"]
+Parameters = dict[str, float]  # the known numbers of a run
 SERIES = "time series"
 CACHED_BYTES = 1 << 30
-_BY_ROW = ("read", "points", "times", "source")
+_BY_ROW = ("read", "points", "times", "source", "parameters")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Trajectory:
     fields: tuple[str, ...] = ()
     labels: Labels = field(default_factory=Labels, repr=False)
     times: Times | None = field(default=None, repr=False)
+    parameters: Parameters = field(default_factory=dict)
 
     def during(self, frames: slice) -> "Trajectory":
         return replace(self, values=self.values[frames], times=None if self.times is None else self.times[frames])
@@ -61,6 +63,7 @@ class Dataset:
     source: Callable[[int], str] | None = None  # where a trajectory came from, for messages
     masked: bool = False  # whether some points are NaN. It is set by Survey
     units: Units = field(default_factory=Units)  # the offsets and scales that have been removed from the values
+    parameters: Callable[[int], Parameters] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "periodic", by_axis(self.periodic, self.grid))
@@ -71,7 +74,8 @@ class Dataset:
     def __getitem__(self, index: int) -> Trajectory:
         index = range(len(self))[index]
         points, times = (lookup(index) if lookup else None for lookup in (self.points, self.times))
-        return Trajectory(self.read(index), int(self.environment[index]), points, self.fields, self.labels, times)
+        described = self.fields, self.labels, times, self.parameters(index) if self.parameters else {}
+        return Trajectory(self.read(index), int(self.environment[index]), points, *described)
 
     def __repr__(self) -> str:
         frames = " to ".join(str(count) for count in sorted({self.frames.min(), self.frames.max()}))
@@ -120,6 +124,10 @@ class Dataset:
 
     def name_of(self, row: int) -> str:
         return self.source(row) if self.source else f"trajectory {row} of {self.name}"
+
+    def parameter_table(self) -> dict[str, Float[np.ndarray, " trajectory"]]:
+        rows = [*map(self.parameters, range(len(self)))] if self.parameters else [{}]
+        return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
     def spaced_rows(self, count: int) -> list[int]:
         """Return at least one row and at most `count`, evenly spaced from the first to the last."""

@@ -1,14 +1,14 @@
 """The frames that a model is given, as tensors on a grid or on points."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pdeherd.data.dataset import Trajectory
+from pdeherd.data.dataset import Parameters, Trajectory
 from pdeherd.data.points import grid_points
 from pdeherd.runtime.errors import PdeherdError
 
@@ -17,14 +17,15 @@ from pdeherd.runtime.errors import PdeherdError
 class Observation:
     values: Float[Tensor, "time channel *space"]
     points: Float[Tensor, "point axis"] | None = None
+    parameters: Parameters = field(default_factory=dict)
 
     @classmethod
     def of(cls, trajectory: Trajectory, frames: slice = slice(None)) -> "Observation":
         points = None if trajectory.points is None else torch.tensor(trajectory.points)
-        return cls(torch.tensor(trajectory.values[frames]), points)
+        return cls(torch.tensor(trajectory.values[frames]), points, trajectory.parameters)
 
     def during(self, frames: slice) -> "Observation":
-        return Observation(self.values[frames], self.points)
+        return replace(self, values=self.values[frames])
 
     def flat(self) -> tuple[Float[Tensor, "time channel point"], Float[Tensor, "point axis"]]:
         if self.points is not None:

@@ -13,6 +13,7 @@ from jaxtyping import Float
 from pdeherd.config.settings import Settings
 from pdeherd.data.units import Units
 from pdeherd.evaluation.cases import Case, Cases
+from pdeherd.evaluation.inference import inference_factors
 from pdeherd.evaluation.metrics import ENSEMBLE_SCORES, calibration, calibration_sums, finite, mean_of
 from pdeherd.evaluation.protocol import Protocol
 from pdeherd.evaluation.scores import Outcome, Scores
@@ -22,6 +23,7 @@ from pdeherd.models.bounds import Runaway
 from pdeherd.models.error_bars import Calibration, squared_gradient
 from pdeherd.models.forecast import Forecast
 from pdeherd.models.model import Model
+from pdeherd.models.problem import BOTH
 from pdeherd.models.self_test import run_self_tests
 from pdeherd.runtime.world import World
 
@@ -162,6 +164,15 @@ class Validation:
         more = self.over("Calibration on training systems", self.training, work) if self.training else []
         return np.sqrt(variance_factor(found, more))
 
+    def spread_by_information(self) -> dict[str, list[list[float]]]:
+        """The `error_over_spread` with the parameters alone, and with examples alone."""
+        training = self.training.by_information() if self.training else {}
+        return {
+            name: replace(self, whole=cases, training=training.get(name)).error_over_spread().tolist()
+            for name, cases in self.whole.by_information().items()
+            if name != BOTH
+        }
+
     def surprises(self) -> list[float]:
         """The self-test's error over its spread, for each case."""
 
@@ -219,6 +230,10 @@ def calibrate(model: Model, settings: Settings, sources: Sequence[SplitSource], 
     if model.takes_any_grid:
         steps = min(map(len, tables))
         tables = [np.median([table[:steps].mean(1, keepdims=True) for table in tables], 0)]
+    if model.known.parameters and not model.needs_parameters:
+        _adjust(model, spread_by_information=each[0].spread_by_information())
+    if model.can_infer:
+        _adjust(model, inference=inference_factors(model, dataset, own.ensemble_trajectories, world))
     # A choice of temperature has set the spread already, so the table then only widens it where it is too small.
     _adjust(model, spread=tables[0].clip(min=int(len(model.temperatures) > 1)).tolist())
     if surprises := [surprise for validation in each if not model.is_single for surprise in validation.surprises()]:

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from pdeherd.data.dataset import Dataset, Trajectory, Values
 from pdeherd.data.points import points_of
-from pdeherd.models.problem import Problem
+from pdeherd.models.problem import BOTH, EXAMPLES, PARAMETERS, Problem
 
 VANISHED = 1e-3  # of the history's size
 BATCH_BYTES, LARGEST_BATCH = 256 << 20, 128
@@ -77,6 +77,7 @@ class Cases:
     example_frames: int
     piece: int = 0  # if given, examples lie a whole number of so many frames earlier in the query's own run
     wrong_examples: bool = False  # whether they come from the next environment
+    withholds_parameters: bool = False
     view: Callable[[Case], Case] | None = None
     elsewhere: Dataset | None = None  # the same trajectories at other points, which are then the ones that are scored
     notes: tuple[str, ...] = ()  # a sentence for each kind of thing that is left out
@@ -112,6 +113,13 @@ class Cases:
         lengths = self.dataset.frames
         return replace(self, history=history).where(lambda each: lengths[self.row(each)] > each.first + history)
 
+    def by_information(self) -> dict[str, "Cases"]:
+        """The same rollouts with the parameters alone, and where there are examples, with those alone and with both."""
+        found = {PARAMETERS: replace(self, examples=0)}
+        if shown := self.where(lambda rollout: bool(self.example_spans(rollout))):
+            found |= {EXAMPLES: replace(shown, withholds_parameters=True), BOTH: shown}
+        return found
+
     def example_spans(self, rollout: Rollout) -> list[Span]:
         """Other trajectories at the same times, or else earlier pieces of its own. Never its own future."""
         group, place, first = rollout
@@ -140,7 +148,8 @@ class Cases:
 
     def _read(self, span: Span) -> Trajectory:
         piece = self.dataset[span.row].during(slice(span.first, span.end))
-        return replace(piece, values=piece.values.copy())  # a view would keep all of a long run in memory
+        values = piece.values.copy()  # a view would keep all of a long run in memory
+        return replace(piece, values=values, parameters={} if self.withholds_parameters else piece.parameters)
 
     def _case(self, rollout: Rollout) -> Case:
         row, inputs = self.row(rollout), self.dataset.inputs

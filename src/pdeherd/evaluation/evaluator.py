@@ -14,6 +14,7 @@ from pdeherd.evaluation import plots
 from pdeherd.evaluation.baselines import NAMES, Baseline, baselines, part_alone
 from pdeherd.evaluation.cases import Case, Cases
 from pdeherd.evaluation.generation import evaluate_generation
+from pdeherd.evaluation.inference import inference_figures
 from pdeherd.evaluation.metrics import calibration, calibration_sums, finite
 from pdeherd.evaluation.protocol import Protocol
 from pdeherd.evaluation.report import Pictures, Report
@@ -123,6 +124,19 @@ class Evaluator:
         figures |= {"ensembles": len(cases), "failed_ensembles": sum(failed)}
         return figures | {name: finite(value) for name, value in calibration(list(sums)).items()}
 
+    def known_inputs(self, scores: Scores) -> dict[str, Any]:
+        """For a model that takes parameters or examples: its figures with either, and how well it infers parameters."""
+        cases, found = scores.cases, dict[str, Any]()
+        if self.model.needs_parameters or not cases.dataset.parameters:
+            return found
+        for name, own in cases.by_information().items():
+            is_scored = (own.examples, own.withholds_parameters) == (cases.examples, False)
+            scored = scores.among(own) if is_scored else self.scores(f"With {name}", own)
+            accuracy = {"examples": own.examples, "relative_l2": scored.relative_l2(), "by_field": scored.by_field()}
+            found[name] = accuracy | self.uncertainty(self.protocol.few(own))
+        inferred = inference_figures(self.model, cases.dataset, self.settings.ensemble_trajectories, self.world)
+        return {"by_information": found, "inference": inferred}
+
     def sweeps(self, scores: Scores) -> dict[str, dict[str, float | None]]:
         """Error against the number of examples and of history frames, each on one set of queries."""
         few, roomy = self.protocol.few(self.cases), replace(self.cases, examples=MOST_SWEPT_EXAMPLES)
@@ -189,6 +203,7 @@ class Evaluator:
             figures["whole_rollout"] = rollouts.figures()
         figures["tables"] = self.tables(rollouts if self.data.horizon else scores)
         figures |= self.uncertainty(protocol.few(cases))
+        figures |= self.known_inputs(scores)
         figures["notes"] = [*self.splits.notes, *self.model.differences(self.splits["test"]), *figures["notes"]]
         figures["shifted"] = {}
         for name in self.splits.shifted if settings.sweep else ():

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from pdeherd.evaluation.baselines import NAMES
 from pdeherd.evaluation.metrics import ENSEMBLE_SCORES, mean_of
 from pdeherd.models.animation import Animation
+from pdeherd.models.problem import EXAMPLES
 from pdeherd.runtime.console import say
 from pdeherd.runtime.files import write_json, write_text
 from pdeherd.runtime.templating import figure, render
@@ -54,6 +55,7 @@ class Report:
         figures, pictures = self.figures, {name: _data_url(picture) for name, picture in self.pictures.items()}
         listing = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
         parts = {"headlines": headlines(figures), "failures": failures(figures), "names": NAMES}
+        parts["known_inputs"] = known_inputs(figures)
         page = render("report.html", title=title, e=figures, pictures=pictures, settings=listing, **parts)
         write_text(folder / "report.html", page)
         write_json(folder / "evaluation.json", figures)
@@ -89,6 +91,23 @@ def headlines(figures: Figures) -> list[list[list[str]]]:
     return tables
 
 
+def known_inputs(figures: Figures) -> list[str]:
+    lines = []
+    for name, own in figures.get("by_information", {}).items():
+        shown = f"{own['examples'] or 'no'} example{'s' * (own['examples'] > 1)}"
+        by_field = ", ".join(f"{field} {figure(error)}" for field, error in own["by_field"].items())
+        lines.append(
+            f"{'Not told' if name == EXAMPLES else 'Told'} the parameters, {shown}: {by_field}; relative L2 "
+            f"{figure(own['relative_l2'])}; spread over error {figure(own['spread_over_error'])}"
+        )
+    for name, own in figures.get("inference", {}).items():
+        lines.append(
+            f"{name} inferred from one trajectory: mean error {figure(own['mean_error'])}, and "
+            f"{own['coverage_2_sigma']:.0%} of {own['trajectories']} within two deviations"
+        )
+    return lines
+
+
 def failures(figures: Figures) -> list[str]:
     lines = []
     for heading, own in _parts(figures).items():
@@ -113,7 +132,7 @@ def summary(figures: Figures, folder: Path) -> str:
         f"  {row[0]:{first}}" + "".join(f"  {cell:>{20 if at == 1 else 13}}" for at, cell in enumerate(row[1:]))
         for row in rows
     ]
-    lines += [*failures(figures), *figures.get("notes", ())]
+    lines += [*known_inputs(figures), *failures(figures), *figures.get("notes", ())]
     lines.append(
         f"Relative L2 {_cell(figures['relative_l2'], figures)} on {figures['trajectories']} test trajectories "
         f"(wrong example {figure(figures['relative_l2_wrong_example'])}, "

@@ -1,5 +1,6 @@
 """From a network's paths to a calibrated ensemble: its mean, and then the samples' deviations from that."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,6 +32,20 @@ def _masked_points(problem: Problem, inputs: int) -> Bool[Tensor, "#channel #poi
     return is_missing.any(0, keepdim=True) if inputs else is_missing
 
 
+def extrapolating(model: "Model", problem: Problem, prompt: Prompt, ensemble: Paths) -> Paths:
+    """Widen the ensemble of parameters that lie outside the training range by the share e of its width.
+
+    The forecast differs from that of the nearest trained parameters by about e, and what the model misses grows as e
+    squared. So e times that difference is added to the spread, and at most all of it.
+    """
+    if not (excess := model.known.excess(problem.history.parameters)) or not model.calibration.is_fitted:
+        return ensemble
+    nearest = replace(prompt.history, parameters=model.known.nearest_trained(problem.history.parameters))
+    (path,) = model.sample_paths([replace(prompt, history=nearest)], ensemble.shape[1], [0.0])
+    added = min(excess, 1.0) * spread_of(ensemble[:1] - path.float().cpu())
+    return torch.cat([ensemble[:1], widened(ensemble[1:], spread_of(ensemble[1:]).hypot(added))])
+
+
 def ensemble_of(
     model: "Model", problem: Problem, prompt: Prompt, paths: Paths, samples: int, temperature: float | None
 ) -> tuple[Paths, list[str]]:
@@ -48,7 +63,7 @@ def ensemble_of(
         warnings.append("The model's run has not finished, so its error bars are not calibrated. Do not trust them.")
     drawn = paths[1:] if calibration.centred else paths
     deviations = drawn - drawn.mean(0) if len(drawn) else gaussian_levels(samples).expand(-1, *paths.shape[1:])
-    table = torch.tensor(calibration.spread).float()
+    table = torch.tensor(calibration.spread_by_information.get(problem.information, calibration.spread)).float()
     deviations = (deviations * at_steps(table, steps)[..., None]).masked_fill(is_masked, torch.nan)
     if not model.temperatures:
         if calibration.is_fitted and steps > len(table):  # calibration has to see the spread as it is

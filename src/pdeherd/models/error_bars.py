@@ -1,7 +1,7 @@
 """From a network's sampled paths to an ensemble whose spread matches the error."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -31,6 +31,9 @@ class Calibration:
     extent: Sequence[float] = (0.0,)  # of each channel, from its least value to its greatest
     surprise: float = 2.0  # the self-test's error over the spread, which few familiar systems exceed
     blend: str | None = None  # which of the model's `blends` makes its forecast
+    # Of a model that takes parameters or examples: the `spread` when it has only the ones, or only the others.
+    spread_by_information: dict[str, Sequence[Sequence[float]]] = field(default_factory=dict)
+    inference: Sequence[float] = ()  # of each parameter: the error of its estimate over the fit's own deviation
     is_fitted: bool = False  # a run stores its model before it calibrates it
 
 

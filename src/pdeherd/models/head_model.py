@@ -22,6 +22,7 @@ from pdeherd.models.forecast import Forecast
 from pdeherd.models.heads.context_encoder import ContextEncoder, example_tokens
 from pdeherd.models.heads.head import Condition, Head, HeadConfig, Request
 from pdeherd.models.inputs import as_numbers
+from pdeherd.models.known_inputs import KnownInputs
 from pdeherd.models.model import Model
 from pdeherd.models.point_model import tokenizer_pictures
 from pdeherd.models.problem import Problem, Prompt, observed
@@ -46,6 +47,7 @@ class HeadModel(Model):
         self.frame, self.window, self.is_stochastic = head.frame, head.config.window, head.is_stochastic
         self.most_examples = context_encoder.examples if context_encoder else head.most_examples
         self.needs_examples = context_encoder is not None
+        self.known, self.needs_parameters = head.config.known, bool(head.told_numbers(head.config.known))
         self.fewest_example_frames = context_encoder.frames if context_encoder else 2
         self.device = next(head.parameters()).device
         self.dtype = matmul_dtype(precision, self.device)
@@ -66,7 +68,9 @@ class HeadModel(Model):
             backbone, condition = described_backbone(attached, reader), attached["model"]["width"]
             encoder = ContextEncoder(backbone, reader, description["most_examples"], attached["frames"]).to(device)
         frame = FrameFormat.from_json(description["frame"])
-        config = HeadConfig(settings, frame, shape, description["window"], condition)
+        known = KnownInputs.from_json(description.get("known", {}))
+        condition += HEADS[settings.kind].told_numbers(known)
+        config = HeadConfig(settings, frame, shape, description["window"], condition, known)
         tokenizer: Any = description["tokenizer"] and described_tokenizer(description["tokenizer"])
         model = cls.of(HEADS[settings.kind](config, tokenizer).to(device), encoder, precision)
         model.network.load_state_dict(read_tensors(folder / WEIGHTS))
@@ -77,6 +81,7 @@ class HeadModel(Model):
         return {
             "head": config.settings.model_dump(),
             "frame": asdict(config.frame),
+            "known": asdict(config.known),
             "shape": config.shape.model_dump(),
             "tokenizer": self.head.tokenizer.describe() if config.settings.has_tokenizer else None,
             "attachment": context_encoder
@@ -113,7 +118,8 @@ class HeadModel(Model):
         if bool(examples) == (embedding is not None):
             raise PdeherdError("This model needs examples of the system. Give either examples or their embedding.")
         if embedding is not None:
-            if (given := as_numbers(embedding, "embedding")).shape != (width := self.head.config.condition,):
+            width = self.context_encoder.backbone.settings.width
+            if (given := as_numbers(embedding, "embedding")).shape != (width,):
                 raise PdeherdError(f"embedding has shape {list(given.shape)}, but this model's have [{width}].")
             return torch.tensor(given[None], dtype=torch.float32, device=self.device)
         frames = self.context_encoder.frames
@@ -126,6 +132,8 @@ class HeadModel(Model):
     def sample_paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
         for prompt in prompts:
             condition, generator = self.condition(prompt.examples, prompt.embedding), torch.Generator()
+            if self.needs_parameters:
+                condition = self.head.told(condition, self.known.values(prompt.history.parameters)[None])
             generator.manual_seed(int(prompt.seed))
             yield self.head.paths(
                 Request(prompt.history, prompt.queries, steps, condition, temperatures, generator, prompt.examples)

@@ -13,6 +13,7 @@ from pdeherd.data.alignment import Alignment, is_even
 from pdeherd.data.dataset import Dataset, Points, Trajectory, component_names
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.models.inputs import Given, as_numbers, channel_count, is_source, opened, trajectories, unbroken
+from pdeherd.models.known_inputs import KnownInputs
 from pdeherd.runtime.errors import PdeherdError
 
 BEYOND_THE_GRID = 0.05
@@ -32,6 +33,7 @@ class InputParser:
     most_examples: int
     window: int
     any_axes: tuple[int, ...] = ()
+    known: KnownInputs = field(default_factory=KnownInputs)
     warnings: list[str] = field(default_factory=list)
 
     def points(self, points: Any, name: str) -> Points | None:
@@ -60,10 +62,18 @@ class InputParser:
         return self.any_axes[0] if self.any_axes else self.frame.axes or len(self.frame.grid)
 
     def read(
-        self, history: Any, examples: Any, points: Any = None, key: str | None = None
+        self, history: Any, examples: Any, points: Any = None, key: str | None = None, parameters: Any = None
     ) -> tuple[Trajectory, Trajectory, Alignment, list[Trajectory]]:
-        """Returns the history as given, the history in the model's order, their alignment, and the examples."""
-        places, given = self.points(points, "points"), opened(history, "history", key, self.frame.labels)
+        """Returns the history as given, the history in the model's order, their alignment, and the examples.
+
+        `parameters` take the place of those that the history holds.
+        """
+        self.known.require_known(told := {} if parameters is None else parameters)
+        untold = [name for name in self.known.names if name not in told]
+        places, given = (
+            self.points(points, "points"),
+            opened(history, "history", key, self.frame.labels, parameters=untold),
+        )
         sources, axes = self._opened(examples, key), self._space_axes(given, places)
         is_array_of_points = isinstance(given, list) and not is_source(history) and given[0].ndim == 3
         if self.frame.axes > 1 and places is None and is_array_of_points:
@@ -82,6 +92,7 @@ class InputParser:
         if self.any_axes:
             self.frame = self.frame_for(format_of(own), "history")
         known, alignment = self._aligned(own, "history")
+        known = replace(known, parameters=self.known.checked(known.parameters | dict(told), is_required=False))
         return own, known, alignment, self._examples(sources, axes, places, known, key)
 
     def examples(self, examples: Any, points: Any = None, key: str | None = None) -> list[Trajectory]:
@@ -193,6 +204,7 @@ class InputParser:
                 raise PdeherdError("An example has no frame that holds all of its fields.")
             example = max(stretches, key=lambda stretch: len(stretch.values))
             example = example if example.points is not None else replace(example, points=points)
+            example = replace(example, parameters=history.parameters if history else {})  # it shows the same system
             examples.append(self._in_step(self._aligned(example, "examples")[0], history))
         return examples
 

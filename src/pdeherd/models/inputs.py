@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -50,8 +51,13 @@ def is_source(source: Any) -> bool:
     return isinstance(source, str | os.PathLike | Dataset | Trajectory) or _is_xarray(source)
 
 
-def opened(source: Any, name: str, key: str | None = None, labels: Labels | None = None) -> Given:
-    """Through the readers that training uses. Dimensions that those cannot tell are known by the model's `labels`."""
+def opened(
+    source: Any, name: str, key: str | None = None, labels: Labels | None = None, **wanted: Sequence[str]
+) -> Given:
+    """Through the readers that training uses. Dimensions that those cannot tell are known by the model's `labels`.
+
+    `wanted` has the names of known inputs under their settings, such as `parameters`. It gets those that it holds.
+    """
     if isinstance(source, Dataset | Trajectory):
         return source
     if not is_source(source):
@@ -60,16 +66,20 @@ def opened(source: Any, name: str, key: str | None = None, labels: Labels | None
         raise PdeherdError(f"{name} is a list of labelled data. Make them one, with xarray.merge or xarray.concat.")
     from pdeherd.data.readers.axes import AmbiguousAxes
     from pdeherd.data.readers.opening import axes_named_as, bare_arrays, read_source, says_its_axes
+    from pdeherd.data.readers.parameters import MissingInput
 
     settings = FileSettings(key=key)
     if not says_its_axes(source, settings):
         return [as_numbers(array, name, gaps=True) for array in bare_arrays(source, settings)]
-    try:
-        return read_source(source, settings)
-    except AmbiguousAxes:
-        if not (axes := labels and axes_named_as(source, settings, labels)):
-            raise
-        return read_source(source, FileSettings(key=key, axes=axes))
+    axes = None
+    while True:
+        try:
+            return read_source(source, FileSettings.model_validate({"key": key, "axes": axes, **wanted}))
+        except MissingInput as error:
+            wanted = {kind: [each for each in names if each != error.name] for kind, names in wanted.items()}
+        except AmbiguousAxes:
+            if axes or not (axes := labels and axes_named_as(source, settings, labels)):
+                raise
 
 
 def channel_count(history: Given, examples: list[Given], axes: int) -> int:

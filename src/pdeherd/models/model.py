@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -21,11 +21,13 @@ from pdeherd.data.labels import Labels
 from pdeherd.data.summary import as_html, frame_facts
 from pdeherd.data.units import Units
 from pdeherd.models.bounds import Paths, Runaway
-from pdeherd.models.ensemble import ensemble_of
+from pdeherd.models.ensemble import ensemble_of, extrapolating
 from pdeherd.models.error_bars import Calibration
 from pdeherd.models.forecast import Forecast
+from pdeherd.models.inference import Fit, Inference, inference_of
 from pdeherd.models.input_parser import InputParser
 from pdeherd.models.inputs import as_numbers, is_source
+from pdeherd.models.known_inputs import KnownInputs
 from pdeherd.models.problem import Problem, Prompt
 from pdeherd.models.self_test import run_self_tests, widened_by
 from pdeherd.runtime.errors import PdeherdError
@@ -46,6 +48,9 @@ class Model(ABC):
     most_examples: int
     needs_examples = False
     fewest_example_frames = 2
+    known = KnownInputs()
+    needs_parameters = False  # or else examples can take their place
+    can_infer = False
     can_generate = False
     is_stochastic = True
     any_axes: tuple[int, ...] = ()  # the numbers of space axes that a foundation model has seen
@@ -94,7 +99,7 @@ class Model(ABC):
         return bool(self.any_axes)
 
     def input_parser(self) -> InputParser:
-        return InputParser(self.frame, self.most_examples, self.window, self.any_axes)
+        return InputParser(self.frame, self.most_examples, self.window, self.any_axes, self.known)
 
     def _parser_for(self, dataset: Dataset) -> InputParser:
         parser, given = self.input_parser(), FrameFormat.of(dataset)
@@ -112,6 +117,9 @@ class Model(ABC):
         parser = self._parser_for(dataset)
         if dataset.masked and not (parser.frame.masked or self.frame.axes):
             raise PdeherdError(f"{dataset.name} has NaN, and the model was trained without masks. Train on such data.")
+        if self.known.parameters:
+            self.known.checked(dataset.parameters(0) if dataset.parameters else {}, self.needs_parameters)
+        self.known.require_known(dataset.parameters(0) if dataset.parameters else {})
         return aligned(dataset, parser.frame)
 
     def samples_for_mean(self, samples: int) -> int:
@@ -127,6 +135,7 @@ class Model(ABC):
         seed: int = 0,
         temperature: float | None = None,
         *,
+        parameters: Mapping[str, float] | None = None,
         points: Any = None,
         queries: Any = None,
         embedding: Any = None,
@@ -136,11 +145,13 @@ class Model(ABC):
         """Predict the `steps` frames after `history`, by default to the end of the training window.
 
         The history, and each example (another trajectory of the same physics), may be a path, an xarray object, a
-        dataset or an array of [time, channel, *space], in the data's own units. docs/python.md has the rest.
+        dataset or an array of [time, channel, *space], in the data's own units. `parameters` are the known numbers of
+        the run, if the model was trained with some. docs/python.md has the rest.
         """
         parser = self.input_parser()
-        given, known, alignment, examples = parser.read(history, examples, points, key)
+        given, known, alignment, examples = parser.read(history, examples, points, key, parameters)
         problem = Problem(known, examples, seed, parser.points(queries, "queries"), embedding)
+        self.known.checked(known.parameters, self.needs_parameters or not (problem.examples or len(known.values) > 1))
         steps = self._default_steps(problem) if steps is None else steps
         size = known.values[0].size if problem.queries is None else len(parser.frame.fields) * len(problem.queries)
         check_request(steps, samples, seed, temperature, size)
@@ -165,6 +176,27 @@ class Model(ABC):
             raise PdeherdError("This model forecasts trajectories. Call forecast().")
         history = inputs if is_source(inputs) else as_numbers(inputs, "inputs", gaps=True)[None]
         return self.forecast(history, examples, 1, samples, seed, **where)
+
+    def infer(self, trajectory: Any, *, key: str | None = None) -> Inference:
+        """The parameters that explain a trajectory best, as {name: (value, deviation)}.
+
+        It is given as an example is. Several trajectories count as runs of one system.
+        """
+        if not self.can_infer:
+            raise PdeherdError(
+                "Only an operator that was trained with data.parameters, alone or in herd_*, infers them."
+            )
+        parser = self.input_parser()
+        runs = parser.examples(trajectory, key=key)
+        if all(len(each.values) < 2 for each in runs):
+            raise PdeherdError("It takes at least two frames of a trajectory to infer its parameters.")
+        if other := self._other_step(each.labels for each in runs):
+            raise PdeherdError(f"{other[0]} Give frames at the trained step, or train on this one.")
+        return inference_of(self.fit_parameters(runs), self.known, self.calibration.inference, parser.warnings)
+
+    def fit_parameters(self, runs: Sequence[Trajectory]) -> Fit:
+        """Of a model that `can_infer`. The runs are in its order."""
+        raise NotImplementedError
 
     def generate(
         self,
@@ -224,6 +256,9 @@ class Model(ABC):
             except Runaway as failure:
                 results.append(failure)
                 continue
+            if samples > 1 and temperature != 0:
+                ensemble = extrapolating(self, problem, prompt, ensemble)
+            warnings += self.known.outside(problem.history.parameters)
             if is_tested:
                 ensemble, found = widened_by(self, test, own, prompt, ensemble)
                 warnings += found

@@ -13,6 +13,8 @@ from pdeherd.data.observation import Observation
 from pdeherd.data.points import points_of
 from pdeherd.data.units import Units
 
+PARAMETERS, EXAMPLES, BOTH = "parameters", "examples", "both"
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -23,6 +25,11 @@ class Problem:
     seed: int = 0
     queries: Points | None = None  # by default, the forecast lies where the history does
     embedding: Any = None  # of the examples, for a head that takes one in their place
+
+    @property
+    def information(self) -> str:
+        """What tells the model which system it is."""
+        return (BOTH if self.examples else PARAMETERS) if self.history.parameters else EXAMPLES
 
     def known_values(self) -> Float[np.ndarray, "1 channel value"]:
         parts = (np.moveaxis(each.values, 1, 0) for each in (self.history, *self.examples))
@@ -46,8 +53,8 @@ class Prompt:
         return cls(history, examples, problem.seed, torch.tensor(queries), problem.embedding)
 
     @property
-    def shapes(self) -> tuple[torch.Size, ...]:
-        return tuple(each.values.shape for each in (self.history, *self.examples))
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        return (len(self.history.parameters),), *(each.values.shape for each in (self.history, *self.examples))
 
 
 def observed(trajectory: Trajectory, units: Units, takes_points: bool) -> Observation:

@@ -16,6 +16,7 @@ from pdeherd.models.head_model import HeadModel
 from pdeherd.models.heads.context_encoder import ContextEncoder
 from pdeherd.models.heads.head import Head, HeadConfig
 from pdeherd.models.heads.task import HeadTask
+from pdeherd.models.known_inputs import KnownInputs
 from pdeherd.pipeline.pretrained import Pretrained
 from pdeherd.pipeline.run import Run
 from pdeherd.pipeline.stages import stages_of
@@ -37,6 +38,7 @@ class HeadRun(Run):
         self.splits, self.kind = stages.splits, HEADS[settings.head.kind]
         self.datasets = {split: self.splits.for_training(split) for split in SPLITS}
         self._check_data()
+        self.known = KnownInputs.of(self.datasets["train"])
         self.tokenizer_folder = stages.tokenizer_folder if settings.head.has_tokenizer else None
         weights = [self.pretrained.checksum] if self.pretrained else []
         weights += [checksum(self.tokenizer_folder / "weights.safetensors")] if self.tokenizer_folder else []
@@ -59,6 +61,8 @@ class HeadRun(Run):
             )
         if self.kind.needs_every_point and self.settings.data.observed < 1:
             raise PdeherdError(f"{recipe} needs the whole mesh, so data.observed must be 1. train.points samples it.")
+        if train.parameters and self.kind.reads_parameters and self.pretrained:
+            raise PdeherdError(f"With backbone=, {recipe} takes no data.parameters. Leave out one of the two.")
         Symmetries.of(self.settings.data, FrameFormat.of(train))  # refuses before a tokenizer is trained
 
     def _context_encoder(self, pretrained: Pretrained) -> ContextEncoder:
@@ -74,8 +78,10 @@ class HeadRun(Run):
         torch.manual_seed(settings.seed)
         context_encoder = self._context_encoder(self.pretrained) if self.pretrained else None
         frame, window = FrameFormat.of(self.datasets["train"]), min(settings.data.window, self.shortest)
-        condition = context_encoder.backbone.settings.width if context_encoder else 1
-        config = HeadConfig(settings.head, frame, settings.tokenizer.shape, window, condition)
+        condition = (context_encoder.backbone.settings.width if context_encoder else 1) + self.kind.told_numbers(
+            self.known
+        )
+        config = HeadConfig(settings.head, frame, settings.tokenizer.shape, window, condition, self.known)
         return self.kind(config, self.tokenizer_folder and load_tokenizer(self.tokenizer_folder)), context_encoder
 
     def untrained(self) -> HeadTask:

@@ -22,6 +22,7 @@ from pdeherd.models.heads.head import HeadConfig
 from pdeherd.models.heads.task import HeadTask
 from pdeherd.models.joint.proposer import Proposer
 from pdeherd.models.joint.sharding import stepped_points
+from pdeherd.models.known_inputs import KnownInputs
 from pdeherd.models.operator.head import OperatorHead
 from pdeherd.pipeline.splits import Splits
 from pdeherd.runtime.cache import cache_folder, ensure
@@ -120,7 +121,8 @@ class OperatorStage:
         torch.manual_seed(self._own.seed)
         window = min(self._own.data.window, *(int(dataset.frames.min()) for dataset in self.datasets.values()))
         frame = FrameFormat.of(self.datasets["train"])
-        return OperatorHead(HeadConfig(self._own.head, frame, NoTokenizer(), window), None)
+        known = KnownInputs.of(self.datasets["train"])
+        return OperatorHead(HeadConfig(self._own.head, frame, NoTokenizer(), window, known=known), None)
 
     def _model(self, weights: Weights) -> HeadModel:
         model = HeadModel.of(self._untrained().to(self.world.device), None, "fp32")

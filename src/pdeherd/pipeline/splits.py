@@ -107,7 +107,8 @@ class Splits:
             masked = any(each.dataset.masked for each in self.surveys.values()) or bool(self.like and self.like.masked)
             return replace(self.surveys[name].dataset, masked=masked)
         files = files_of(split.write(self.world, split.cached_at))
-        dataset = replace(read_dataset(files, FileSettings(stride=self.settings.stride)), name=self.settings.name)
+        reading = FileSettings(stride=self.settings.stride, parameters=self.settings.parameters)
+        dataset = replace(read_dataset(files, reading), name=self.settings.name)
         return aligned(dataset, self._order) if self._order else dataset
 
     @property

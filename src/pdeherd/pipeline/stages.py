@@ -177,7 +177,15 @@ class Stages:
         if settings.shards.source:
             from pdeherd.pipeline.remote import open_source
 
-            return open_source(settings.shards.source, self.world)
+            source = open_source(settings.shards.source, self.world)
+            if settings.data.parameters not in (None, source.manifest["settings"]["data"].get("parameters")):
+                raise PdeherdError("The shards in shards.source were made without these data.parameters. Shard again.")
+            return source
+        if settings.data.parameters and not self.operator_folder:
+            raise PdeherdError(
+                f"A backbone takes data.parameters only through its operator, and this run of recipe={settings.recipe} "
+                "has none. Use herd_1d or herd_2d with their operator, recipe=operator or a head, or leave out the key."
+            )
         operator, tokenizer = self.operator_folder, self.tokenizer_folder
         inputs = self.splits.training_key, checksum(tokenizer / "weights.safetensors"), self._symmetries
         layout = settings.seed, settings.shards.views, float(settings.shards.megabytes)

@@ -10,6 +10,7 @@ from pdeherd.data.readers.joining import join
 from pdeherd.data.readers.keys import UnknownKey, matches, split_keys, with_fields, with_key
 from pdeherd.data.readers.labelled import is_labelled, labelled_part
 from pdeherd.data.readers.layouts import public_layout
+from pdeherd.data.readers.parameters import with_stored_numbers
 from pdeherd.data.readers.part import Part
 from pdeherd.data.readers.plain import plain_parts
 from pdeherd.data.readers.reader import Reader, name_of
@@ -53,7 +54,7 @@ def read_arrays(name: str, containers: list[Container], settings: FileSettings, 
     are_steps = all(part.length == len(part) == 1 and not part.labels.time for part in parts)
     if are_steps and len(parts) > 1 and not (apart or settings.inputs):
         parts = as_steps(parts, [Path(part.path).stem for part in parts])
-    dataset = join(name, parts, settings.stride, apart)
+    dataset = join(name, parts, settings.stride, apart, split_keys(settings.parameters))
     if is_spread and len(keys) > 1 and dataset.labels.names_fields:  # the fields came in the order of the files
         ordered = with_fields(dataset, keys)
         return ordered if ordered and sorted(ordered.fields) == sorted(dataset.fields) else dataset
@@ -65,5 +66,6 @@ def _parts(container: Container, settings: FileSettings, may_be_step: bool) -> l
         parts = [labelled_part(container, settings)]
     else:
         parts = public_layout(container, settings) or plain_parts(container, settings, may_be_step)
+        parts = with_stored_numbers(parts, container.arrays()) if settings.parameters else parts
     key = settings.points
     return [at_points(part, container, key, at, len(parts)) for at, part in enumerate(parts)] if key else parts

@@ -8,13 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from pdeherd.data.dataset import Dataset, Values, concatenate
+from pdeherd.data.readers.parameters import chosen_parameters
 from pdeherd.data.readers.part import Frames, Part
 from pdeherd.data.readers.timing import agree, common_step, even_spans, in_time_units, sorted_by_time, tolerance
 from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
 
 
-def join(name: str, parts: list[Part], stride: int = 1, apart: bool = False) -> Dataset:
+def join(name: str, parts: list[Part], stride: int = 1, apart: bool = False, parameters: Sequence[str] = ()) -> Dataset:
     """Make one dataset with one time step. With `apart`, each part stays a run of its own."""
     first_timed = next((part for part in parts if part.times is not None), parts[0])
     runs = [sorted_by_time(in_time_units(part, first_timed)) for part in parts]
@@ -22,8 +23,8 @@ def join(name: str, parts: list[Part], stride: int = 1, apart: bool = False) -> 
         alone = [group[0] for group in _grouped(runs, _field_names) if len(group) == 1]
         static = [part for part in alone if not part.labels.time and part.length == 1]  # all runs share these
         changing = [part for part in runs if part not in static]
-        runs = [run for files in _by_file_name(changing) for run in _runs_of(files + static)]
-    runs = [run.aligned(runs[0]) for run in runs]
+        runs = [run for files in _by_file_name(changing) for run in _runs_of(files + static, parameters)]
+    runs = [run.aligned(runs[0]) for run in (chosen_parameters(runs, [*parameters]) if parameters else runs)]
     spans = [even_spans(run) for run in runs]
     step, strides = common_step(runs, spans)
     if max(strides) > 1:
@@ -81,9 +82,9 @@ def _by_file_name(parts: list[Part]) -> list[list[Part]]:
     return _grouped(parts, lambda part: tuple(words[part]))
 
 
-def _runs_of(parts: list[Part]) -> list[Part]:
+def _runs_of(parts: list[Part], parameters: Sequence[str]) -> list[Part]:
     """Join the files first along time, and then along the channels."""
-    by_fields = [_joined_in_time(group) for group in _grouped(parts, _field_names)]
+    by_fields = [_joined_in_time(group, parameters) for group in _grouped(parts, _field_names)]
     if len(by_fields) == 1:
         return by_fields[0]
     firsts = [runs[0] for runs in by_fields]
@@ -94,13 +95,18 @@ def _runs_of(parts: list[Part]) -> list[Part]:
     return [_joined_as_channels(list(variables)) for variables in zip(*by_fields, strict=True)]
 
 
-def _joined_in_time(parts: list[Part]) -> list[Part]:
-    """Of files with the same fields, those that continue each other become one run."""
+def _joined_in_time(parts: list[Part], parameters: Sequence[str]) -> list[Part]:
+    """Of files with the same fields and parameters, those that continue each other become one run."""
     if len(parts) == 1 or any(part.times is None for part in parts):
         return parts
     are_steps = all(part.length == 1 for part in parts)  # their scalar coordinates may count the steps
     chains: list[list[Part]] = []
-    for system in _grouped(parts, lambda part: (part.environment.tobytes(), () if are_steps else part.scalars)):
+
+    def system_of(part: Part) -> Hashable:
+        numbers = tuple(np.asarray(part.parameters.get(name, ()), np.float32).tobytes() for name in parameters)
+        return part.environment.tobytes(), numbers, () if are_steps else part.scalars
+
+    for system in _grouped(parts, system_of):
         for at, part in enumerate(sorted((part.aligned(system[0]) for part in system), key=_start)):
             if at and _continues(part, chains[-1][-1]):
                 chains[-1].append(part)
@@ -160,7 +166,10 @@ def _joined_as_channels(parts: list[Part]) -> Part:
 
     attributes = {field: each for part in parts for field, each in part.labels.attributes.items()}
     fields = tuple(field for part in parts for field in part.fields)
-    return replace(parts[main].with_labels(attributes=attributes), name=name, fields=fields, read=read)
+    numbers = {key: np.resize(each, len(first)) for part in (*parts, first) for key, each in part.parameters.items()}
+    return replace(
+        parts[main].with_labels(attributes=attributes), name=name, fields=fields, read=read, parameters=numbers
+    )
 
 
 def _frames_at(part: Part, first: Part) -> Frames:

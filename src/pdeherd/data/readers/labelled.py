@@ -11,7 +11,8 @@ from pdeherd.data.readers import axes
 from pdeherd.data.readers.axes import SPACE, letter_of, role_of
 from pdeherd.data.readers.containers import Container, Labelled, whole
 from pdeherd.data.readers.decoding import text, text_attributes, texts
-from pdeherd.data.readers.keys import choose_keys, listing
+from pdeherd.data.readers.keys import choose_keys, listing, split_keys
+from pdeherd.data.readers.parameters import labelled_numbers
 from pdeherd.data.readers.part import Part
 from pdeherd.data.readers.variables import ENVIRONMENT_NAMES, Variable, assemble, at_points, environment_numbers
 from pdeherd.runtime.errors import PdeherdError
@@ -63,7 +64,9 @@ def labelled_part(container: Container, settings: FileSettings) -> Part:
     grid = _space_axes(arrays, {dim: known[dim] if known[dim] in _SPACE else roles[dim] for dim in space})
     clock = (_time_coordinate(dataset, time) or time) if time else _scalar_time(dataset)
     scalars = {name: each for name, each in dataset.coords.items() if each.size == 1 and role_of(name, each) != "t"}
-    environment = _environments(arrays, {dim: letters[dim] for name in names for dim in arrays[name].dims})
+    used = dict.fromkeys(dim for name in names for dim in arrays[name].dims)
+    runs = {dim: dataset.sizes[dim] for letter in "en" for dim in used if letters[dim] == letter}
+    environment, asked = _environments(arrays, runs), split_keys(settings.parameters)
     part = assemble(
         container,
         "labelled arrays",
@@ -74,6 +77,7 @@ def labelled_part(container: Container, settings: FileSettings) -> Part:
         times=axes.numbers_of(arrays.get(clock)),
         shares_environments=environment is not None,
         scalars=tuple(sorted((name, text(each.values.item())) for name, each in scalars.items())),
+        parameters=labelled_numbers(arrays, runs, asked) if asked else {},
     ).with_labels(
         space=grid,
         time=Axis(clock, attributes=text_attributes(arrays.get(clock))) if clock else None,
@@ -115,8 +119,7 @@ def _space_axes(arrays: Labelled, roles: Roles) -> tuple[Axis, ...]:
     return tuple(axes.space_axis(dim, letter, arrays.get(dim)) for dim, letter in letters.items())
 
 
-def _environments(arrays: Labelled, letters: Roles) -> np.ndarray | None:
-    runs = {dim: arrays.dataset.sizes[dim] for letter in "en" for dim in letters if letters[dim] == letter}
+def _environments(arrays: Labelled, runs: dict[str, int]) -> np.ndarray | None:
     found = [each for name, each in arrays.items() if name.lower() in ENVIRONMENT_NAMES and {*each.dims} <= {*runs}]
     return environment_numbers(whole(found[-1].set_dims(runs))) if found else None
 

@@ -5,7 +5,7 @@ import re
 import struct
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from pdeherd.data.readers.containers import Arrays, Labelled, is_case_folder, op
 from pdeherd.data.readers.decoding import as_real, require_finite, texts
 from pdeherd.data.readers.joining import side_by_side
 from pdeherd.data.readers.keys import picked
+from pdeherd.data.readers.parameters import stored_numbers
+from pdeherd.data.readers.part import numbers_at
 from pdeherd.data.readers.reader import Reader, name_of, natural_order
 from pdeherd.runtime.errors import PdeherdError, extra
 
@@ -82,6 +84,9 @@ class CasesOnPoints(Reader):
         for file in files:
             if (dataset := self._read(file)) is None:
                 raise PdeherdError(f"{file} is not laid out as {files[0].name} is. Read them apart.")
+            if settings.parameters:
+                numbers = stored_numbers(open_arrays(file), dataset.environment)
+                dataset = replace(dataset, parameters=partial(numbers_at, numbers))
             datasets.append(dataset)
             owners.append(None if "environment" in open_arrays(file) else file)
         return side_by_side(name_of(files), datasets, owners).strided(settings.stride)

@@ -23,6 +23,7 @@ from pdeherd.data.readers.joining import side_by_side
 from pdeherd.data.readers.keys import choose_keys, matches, read_by_key, split_keys, with_key
 from pdeherd.data.readers.labelled import is_labelled
 from pdeherd.data.readers.layouts import public_layout
+from pdeherd.data.readers.parameters import grouped_by_parameters
 from pdeherd.data.readers.plain import stated_axes
 from pdeherd.data.readers.reader import reader_of
 from pdeherd.data.readers.series import Sensors
@@ -46,6 +47,7 @@ def open_dataset(
     options: dict[str, Any] | None = None,
     *,
     path: Source = None,
+    parameters: str | Sequence[str] | None = None,
 ) -> Dataset:
     """Open trajectories from a path, a glob, an xarray object, an array, or a list of these.
 
@@ -53,11 +55,12 @@ def open_dataset(
     axes of a bare array, as in "n t c x". Each is needed only where the source is ambiguous. Environments are blocks
     of `per_environment` trajectories, or else come from the file; failing that, each run of files is one. `periodic`
     is one flag, a flag for each axis, or the names of the periodic axes. `inputs` names the input fields of a
-    steady problem, and `points` the array with the coordinates of scattered points.
-    `options` are the settings of a plugin's reader, and `path` is another name for `source`.
+    steady problem, and `points` the array with the coordinates of scattered points. `parameters` names the known
+    numbers of each run. `options` are the settings of a plugin's reader, and `path` is another name for `source`.
     """
     chosen: dict[str, Any] = {"key": key, "axes": axes, "inputs": inputs, "points": points, "stride": stride}
     chosen |= {"per_environment": per_environment, "series_rows": series_rows, "options": options or {}}
+    chosen |= {"parameters": parameters}
     settings = check(FileSettings, chosen | {"periodic": [periodic] if isinstance(periodic, str) else periodic})
     return read_source(path if source is None else source, settings)
 
@@ -76,7 +79,10 @@ def read_source(source: Source, settings: FileSettings) -> Dataset:
         return _with_overrides(items[0].strided(settings.stride), settings)
     first, *others = (read_source(item, settings.model_copy(update={"per_environment": None})) for item in items)
     datasets = [first, *(aligned(other, FrameFormat.of(first), first.name, strict=True) for other in others)]
-    return _with_overrides(side_by_side(first.name, datasets, range(len(items))), settings)
+    if settings.parameters:  # these alone then tell the environments apart
+        datasets = [replace(each, environment=0 * each.environment) for each in datasets]
+    owners = [None if settings.parameters else at for at in range(len(items))]
+    return _with_overrides(side_by_side(first.name, datasets, owners), settings)
 
 
 def read_dataset(files: list[Path], settings: FileSettings) -> Dataset:
@@ -181,14 +187,14 @@ def _with_overrides(dataset: Dataset, settings: FileSettings) -> Dataset:
     """Apply the settings that override what any format says of its boundaries and environments."""
     if settings.periodic is not None:
         dataset = replace(dataset, periodic=_periodic(dataset, settings.periodic))
-    if settings.per_environment is None:
-        return dataset
-    if len(dataset) % settings.per_environment:
-        raise PdeherdError(
-            f"{dataset.name} has {len(dataset)} trajectories, which is not a multiple of "
-            f"per_environment={settings.per_environment}. Check that setting and the axes."
-        )
-    return replace(dataset, environment=np.arange(len(dataset)) // settings.per_environment)
+    if settings.per_environment is not None:
+        if len(dataset) % settings.per_environment:
+            raise PdeherdError(
+                f"{dataset.name} has {len(dataset)} trajectories, which is not a multiple of "
+                f"per_environment={settings.per_environment}. Check that setting and the axes."
+            )
+        dataset = replace(dataset, environment=np.arange(len(dataset)) // settings.per_environment)
+    return grouped_by_parameters(dataset, split_keys(settings.parameters))
 
 
 def _periodic(dataset: Dataset, asked: bool | list[bool] | list[str]) -> tuple[bool, ...]:

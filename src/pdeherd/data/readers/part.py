@@ -6,15 +6,20 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from pdeherd.data.alignment import Alignment
-from pdeherd.data.dataset import Dataset, Points, Times, Values, require_same_frames
+from pdeherd.data.dataset import Dataset, Parameters, Points, Times, Values, require_same_frames
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.labels import Labels
 from pdeherd.runtime.errors import PdeherdError
 
 Frames = Int[np.ndarray, " time"]
+Numbers = dict[str, Float[np.ndarray, " trajectory"]]
+
+
+def numbers_at(numbers: Numbers, row: int) -> Parameters:
+    return {name: float(values[row]) for name, values in numbers.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +42,7 @@ class Part:
     failed: Sequence[int] = ()  # trajectories to leave out
     shares_environments: bool = False  # whether its environment numbers mean the same in other files
     scalars: tuple[tuple[str, str], ...] = ()  # scalar coordinates, which tell runs apart
+    parameters: Numbers = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.environment)
@@ -74,6 +80,7 @@ class Part:
             self.labels,
             None if times is None else lambda index: times[frames[index]],
             source,
+            parameters=(lambda index: numbers_at(self.parameters, rows[index])) if self.parameters else None,
         )
 
     @cached_property

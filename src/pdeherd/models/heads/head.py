@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 from torch import Tensor, nn
 
 from pdeherd.config.parts import HeadSettings
@@ -18,12 +18,21 @@ from pdeherd.data.clouds import Samples
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.observation import Observation
+from pdeherd.models.known_inputs import ByParameter, KnownInputs
 from pdeherd.tokenizers.points import PointTokenizer
 from pdeherd.training.task import Batch, Metrics
 
 Condition = Float[Tensor, "row condition"]
 Paths = Float[Tensor, "path step channel point"]
 BatchRow = dict[str, np.ndarray | Tensor]
+Rows = Int[np.ndarray, " member"]
+TOLD = "known_parameters"  # the entry of a batch that holds them, in the user's units
+
+
+def spaced(groups: list[Rows], most: int) -> list[Rows]:
+    """At most so many environments, at even intervals."""
+    count = min(most, len(groups))
+    return [groups[at * len(groups) // count] for at in range(count)]
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,7 @@ class HeadConfig:
     shape: Any  # the settings of its tokenizer, or of the `encoder` that it has in place of one
     window: int
     condition: int = 1  # numbers in the backbone's embedding; without a backbone the condition is a constant
+    known: KnownInputs = field(default_factory=KnownInputs)
 
 
 @dataclass(eq=False)
@@ -63,7 +73,7 @@ class Episode:
     observation: Observation | None  # on a grid: those frames, under this row's symmetry
     done: float  # the share of the run that lies behind
     rng: np.random.Generator
-    environment: int | None = None  # its place among the environments that are trained on; None if it is held out
+    environment: int | None = None  # its place among the environments that are trained on; None if it has none
     # For a head that reads examples itself: the same frames of another trajectory of the environment, if there is one.
     example: Observation | None = None
 
@@ -86,7 +96,8 @@ class Head(nn.Module, ABC):
 
     The constructor takes no data. A stored head is built by it and given its `state_dict`, so whatever it learns must
     be a parameter or a buffer. `loss` and `paths` get a `condition` of `config.condition` numbers: a backbone's summary
-    of the examples, or a constant. If `frame.masked`, frames on a grid are NaN where they are masked.
+    of the examples, or a constant, and then any known parameters, standardised. If `frame.masked`, frames on a grid
+    are NaN where they are masked.
     """
 
     registry: ClassVar[Registry] = HEADS
@@ -98,6 +109,7 @@ class Head(nn.Module, ABC):
     takes_series: ClassVar[bool] = False
     needs_every_point: ClassVar[bool] = False
     most_examples: ClassVar[int] = 0  # that it reads itself, on a grid, when it has no backbone
+    reads_parameters: ClassVar[bool] = False  # itself, from the batch and the history, and not in its condition
     most_environments: int | None = None  # that it trains on, at even intervals
     episodes_per_row = 1  # how many of its rows count as one of `train.batch`
     # A function from a dataset to what the tokenizer is fitted to, if that is not the data as they are.
@@ -108,6 +120,18 @@ class Head(nn.Module, ABC):
         self.config, self.settings, self.frame = config, config.settings, config.frame
         if tokenizer:
             self.tokenizer = tokenizer.requires_grad_(False)
+
+    @classmethod
+    def told_numbers(cls, known: KnownInputs) -> int:
+        """How many numbers the parameters add to the condition."""
+        return 0 if cls.reads_parameters else known.feature_count
+
+    def told(self, condition: Condition, parameters: ByParameter | None) -> Condition:
+        """The condition with the parameters, which are in the user's units."""
+        known = self.config.known
+        if parameters is None or not self.told_numbers(known):
+            return condition
+        return torch.cat([condition, known.features(known.scaled(parameters)).to(condition)], 1)
 
     def start_from(self, split: CachedSplit, samples: Samples) -> None:
         """Take scales from the training data."""

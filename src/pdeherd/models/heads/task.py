@@ -15,11 +15,13 @@ from pdeherd.data.dataset import Dataset
 from pdeherd.data.observation import Observation
 from pdeherd.data.symmetry import Symmetries
 from pdeherd.models.heads.context_encoder import ContextEncoder, example_tokens
-from pdeherd.models.heads.head import BatchRow, CachedSplit, Episode, Head
+from pdeherd.models.heads.head import TOLD, BatchRow, CachedSplit, Episode, Head, spaced
 from pdeherd.runtime.acceleration import autocast_to, matmul_dtype
 from pdeherd.runtime.console import say
 from pdeherd.runtime.errors import PdeherdError
 from pdeherd.training.task import Batch, Metrics, Split, Task
+
+UNPLACED_DRAWS = 3  # the most rows of environments without a place for each row of one with a place
 
 
 class HeadTask(Task):
@@ -55,10 +57,15 @@ class HeadTask(Task):
         """Each trajectory that has examples enough, and its environment's place and members."""
         needed = self.attachment.examples if self.attachment else 0
         groups, is_trained = [rows for rows in dataset.groups if len(rows) > needed], split == "train"
-        if is_trained and len(groups) > (most := self.head.most_environments or len(groups)):
-            say(f"This head trains on {most} of the {len(groups)} environments.")
-            groups = [groups[at * len(groups) // most] for at in range(most)]
-        if queries := [(int(row), at if is_trained else None, rows) for at, rows in enumerate(groups) for row in rows]:
+        placed = spaced(groups, self.head.most_environments or len(groups)) if is_trained else groups
+        queries = [(int(row), at if is_trained else None, rows) for at, rows in enumerate(placed) for row in rows]
+        if len(placed) < len(groups) and dataset.parameters:  # the others are told apart by their parameters alone
+            firsts = {rows[0] for rows in placed}
+            others = [(int(row), None, rows) for rows in groups if rows[0] not in firsts for row in rows]
+            return [*queries * max(1, len(others) // (UNPLACED_DRAWS * len(queries))), *others]
+        if len(placed) < len(groups):
+            say(f"This head trains on {len(placed)} of the {len(groups)} environments.")
+        if queries:
             return queries
         raise PdeherdError(
             f"A head with a backbone needs {needed + 1} trajectories of one environment, and {dataset.name} has "
@@ -100,6 +107,8 @@ class HeadTask(Task):
         example = viewed([*others, row][0], window) if reads_example else None
         during = slice(start, start + window)
         own = self.head.row(Episode(cached, row, during, observation, self.done, rng, place, example))
+        if dataset.parameters:
+            own[TOLD] = self.head.config.known.values(dataset.parameters(row))
         if not self.attachment:
             return own
         frames = self.attachment.frames
@@ -124,4 +133,4 @@ class HeadTask(Task):
         if self.attachment:
             condition = self.attachment(batch["examples"], self.kind, self.dtype)
         with autocast_to(self.dtype, some.device):
-            return self.head.loss(batch, condition)
+            return self.head.loss(batch, self.head.told(condition, batch.get(TOLD)))

@@ -1,8 +1,9 @@
 """A backbone with a learned operator under it, as users call it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,15 +11,17 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from pdeherd.data.dataset import Trajectory
 from pdeherd.models.backbone.llama import Trajectories, Unit
 from pdeherd.models.backbone.rollout import RolloutSampler
 from pdeherd.models.bounds import Paths, Runaway, value_range
 from pdeherd.models.forecast import Forecast
 from pdeherd.models.grid_model import GridModel
+from pdeherd.models.inference import Fit
 from pdeherd.models.joint.proposer import Proposer, Values
 from pdeherd.models.model import Model
 from pdeherd.models.operator.network import Codes
-from pdeherd.models.problem import Problem, Prompt
+from pdeherd.models.problem import PARAMETERS, Problem, Prompt
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 from pdeherd.tokenizers.misses import MissCoder
 
@@ -37,6 +40,7 @@ class JointModel(GridModel):
     def __init__(self, tokenizer: ConvolutionalTokenizer, sampler: RolloutSampler, proposer: Proposer) -> None:
         super().__init__(tokenizer, sampler)
         self.proposer, self.coder = proposer, MissCoder(tokenizer, proposer.summary.miss)
+        self.known, self.can_infer = proposer.model.known, proposer.model.can_infer
 
     @classmethod
     def assembled(cls, tokenizer: Any, sampler: RolloutSampler, folder: Path, axes: Sequence[int]) -> Self:
@@ -48,6 +52,9 @@ class JointModel(GridModel):
 
     def parts(self) -> dict[str, Model]:
         return {OPERATOR: self.proposer.model}
+
+    def fit_parameters(self, runs: Sequence[Trajectory]) -> Fit:
+        return self.proposer.model.fit_parameters(runs)
 
     @property
     def blend(self) -> str:
@@ -73,13 +80,17 @@ class JointModel(GridModel):
         temperature: float | None = None,
         self_test: bool = True,
     ) -> list[Forecast | Runaway]:
-        """Where the backbone adds nothing, the operator also makes the error bars, which cost it no further steps."""
-        if self.blend != OPERATOR:
-            return super().forecast_all(problems, steps, samples, temperature, self_test)
+        """Where the backbone adds nothing, the operator also makes the error bars, which cost it no further steps.
+
+        It adds nothing to parameters without an example, since it does not read them.
+        """
+        self.proposer.model.calibration, results = replace(self.calibration, centred=True), []
         for problem in problems:
             self.check(problem)
-        self.proposer.model.calibration = self.calibration
-        return self.proposer.model.forecast_all(problems, steps, samples, temperature, self_test)
+        for is_alone, alike in groupby(problems, lambda each: self.blend == OPERATOR or each.information == PARAMETERS):
+            forecast_all = self.proposer.model.forecast_all if is_alone else super().forecast_all
+            results += forecast_all(list(alike), steps, samples, temperature, self_test)
+        return results
 
     def sample_paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
         first, proposer = prompts[0], self.proposer

@@ -25,6 +25,22 @@ def _cost(
     return EVIDENCE * _noise(misses).log().mean(-1) + z.square().sum(-1)
 
 
+def _slopes(
+    found: Float[Tensor, "row trial group number"],
+) -> tuple[Float[Tensor, "row 1 number"], Float[Tensor, "row code number"]]:
+    """The first trial's misses over their noise, and their slopes towards the other trials."""
+    weighted = (found * _noise(found[:, :1]).rsqrt()[..., None]).flatten(2)
+    return weighted[:, :1], (weighted[:, 1:] - weighted[:, :1]) / DIFFERENCE
+
+
+@torch.no_grad()
+def deviations_at(misses: Misses, best: Float[Tensor, " code"]) -> Float[Tensor, " code"]:
+    """Of one row's fit, from the curvature of its cost. Where the frames say nothing, they are one."""
+    eye = torch.eye(len(best), device=best.device)
+    slopes = _slopes(misses(best + DIFFERENCE * torch.cat([0 * eye[:1], eye])[None]))[1][0].double()
+    return torch.linalg.inv(slopes @ slopes.T + eye).diagonal().sqrt().float()
+
+
 @torch.no_grad()
 def fitted_codes(misses: Misses, known: Float[Tensor, "system code"], rows: int, known_starts: int = 0) -> Codes:
     """Gauss-Newton steps on |z|^2 + EVIDENCE times the mean over the groups of log |misses|^2.
@@ -51,8 +67,7 @@ def fitted_codes(misses: Misses, known: Float[Tensor, "system code"], rows: int,
         cost = _cost(found[:, :1], z[:, None])[:, 0]
         is_better = (cost < least + TOLERANCE)[:, None]
         best, least = torch.where(is_better, z, best), least.minimum(cost)
-        miss, nearby = (found * _noise(found[:, :1]).rsqrt()[..., None]).flatten(2).split([1, len(eye)], 1)
-        slopes = (nearby - miss) / DIFFERENCE
+        miss, slopes = _slopes(found)
         gram = slopes @ slopes.mT
         prior = 1 + 1e-6 * gram.amax((1, 2))[:, None]
         step = torch.linalg.solve(gram + prior[..., None] * eye, (slopes * miss).sum(-1) + prior * z)

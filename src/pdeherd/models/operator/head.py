@@ -15,16 +15,18 @@ from pdeherd.config.parts import OperatorSettings
 from pdeherd.data.clouds import Samples
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.observation import Observation
-from pdeherd.models.heads.head import BatchRow, CachedSplit, Condition, Episode, Head, HeadConfig, Paths, Request
-from pdeherd.models.operator.fitting import fitted_codes
+from pdeherd.models.heads.head import TOLD, BatchRow, CachedSplit, Condition, Episode, Head, HeadConfig, Paths, Request
+from pdeherd.models.inference import Fit
+from pdeherd.models.operator.fitting import deviations_at, fitted_codes
 from pdeherd.models.operator.grid import Fields, SpectralGrid
 from pdeherd.models.operator.linear_modes import LinearModes
 from pdeherd.models.operator.network import Codes, Operator, Sources
+from pdeherd.models.operator.parameter_codes import ParameterCodes
 from pdeherd.models.operator.sources import SharedSources
 from pdeherd.models.operator.statistics import Frames, Statistics, sampled_pairs, sampled_systems
 from pdeherd.models.operator.stepper import Stepper, System
 from pdeherd.models.operator.stiffness import stable_refinement
-from pdeherd.models.operator.transitions import Transitions, consecutive, miss, piece, to_fit
+from pdeherd.models.operator.transitions import Transitions, consecutive, miss, piece, showing_the_system, to_fit
 from pdeherd.nn.losses import root_mean_square
 from pdeherd.nn.scaling import Scaling
 from pdeherd.tokenizers.points import PointTokenizer
@@ -34,6 +36,9 @@ ROW_POINTS, MOST_EPISODES = 4096, 16  # a row of small frames holds several epis
 CODE_PACE = 3.0  # a code is updated far more rarely than a weight, and so in longer steps
 RUN_AWAY = 2.0  # deviations of the fields
 LITTLE_INERTIA = 0.15
+# Beside known parameters, a system's free code is only a remainder. It moves slowly, and one costs this much error.
+REMAINDER_PACE, REMAINDER_PULL = 0.3, 0.1
+DOUBT = 0.1  # of the training codes' spread: how far beyond the usual remainder examples can easily move a code
 
 
 class OperatorHead(Head):
@@ -42,6 +47,7 @@ class OperatorHead(Head):
     model_class: ClassVar[str] = "pdeherd.models.operator.model:OperatorModel"
     takes_steady: ClassVar[bool] = False
     most_examples: ClassVar[int] = 8
+    reads_parameters: ClassVar[bool] = True
     settings: OperatorSettings
     systems: Int[Tensor, ""]
 
@@ -59,6 +65,9 @@ class OperatorHead(Head):
         else:
             self.most_environments = self.settings.systems
             self.codes = nn.Parameter(torch.zeros(self.settings.systems, size))
+        self.of_parameters = (
+            ParameterCodes(config.known, self.settings.systems, size) if config.known.parameters else None
+        )
         self.register_buffer("systems", torch.tensor(1))  # the codes that are in use
 
     def blocks(self) -> list[nn.Module]:
@@ -75,6 +84,8 @@ class OperatorHead(Head):
         self.scaling.fit_values(samples)
         self.systems.fill_(min(len(split.dataset.groups), self.settings.systems))
         self.operator.start_from(Statistics.of(self._normalised(sampled_pairs(split.dataset)), self.grid))
+        if self.of_parameters:
+            self.of_parameters.start_from(split.dataset)
         if not self.is_attached:  # with a backbone it never sees the examples
             self._find_structure(split.dataset)
 
@@ -104,11 +115,44 @@ class OperatorHead(Head):
         return self.grid.cropped(frames).to(self._scale) / self._scale
 
     def training_codes(self) -> Codes:
-        return CODE_PACE * self.codes[: int(self.systems)]
+        free = self.codes[: int(self.systems)]
+        if not self.of_parameters:
+            return CODE_PACE * free
+        return REMAINDER_PACE * free + self.of_parameters.of_scaled(self.of_parameters.trained[: len(free)])
 
     def _fitted(self, transitions: Transitions) -> Codes:
         misses = partial(self.stepper.trial_misses, transitions)
         return fitted_codes(misses, self.training_codes(), len(transitions), self.settings.starts)
+
+    def _refitted(self, transitions: Transitions, told: Codes) -> Codes:
+        """What is fitted is the remainder, beside the codes that the parameters give."""
+
+        def misses(remainders: Float[Tensor, "row trial code"]) -> Float[Tensor, "row trial group number"]:
+            return self.stepper.trial_misses(transitions, told[:, None] + remainders)
+
+        codes = self.training_codes()
+        usual = torch.cat([REMAINDER_PACE * self.codes[: len(codes)], DOUBT * (codes - codes.mean(0))])
+        return told + fitted_codes(misses, torch.cat([usual, -usual]), len(told))
+
+    @torch.no_grad()
+    def fit_parameters(self, trajectories: list[Observation]) -> Fit:
+        """Those whose code misses single steps least."""
+        of_parameters = self.of_parameters
+        assert of_parameters
+        transitions = self._transitions([trajectories])
+
+        def misses(scaled: Float[Tensor, "row trial parameter"]) -> Float[Tensor, "row trial group number"]:
+            return self.stepper.trial_misses(transitions, of_parameters.of_scaled(scaled))
+
+        @torch.no_grad()
+        def misfit(trials: Float[Tensor, "trial parameter"]) -> Float[Tensor, " trial"]:
+            return (
+                torch.cat([root_mean_square(misses(each[None, None]), 1).cpu() for each in trials])
+                / self.operator.change
+            )
+
+        (best,) = fitted_codes(misses, of_parameters.trained[: int(self.systems)], 1, self.settings.starts)
+        return Fit(best.cpu(), deviations_at(misses, best).cpu(), misfit)
 
     def row(self, episode: Episode) -> BatchRow:
         assert episode.observation
@@ -125,22 +169,27 @@ class OperatorHead(Head):
             return row
         if self.sources:
             row["beside"] = consecutive(episode.example.values, first, steps)
-        if episode.environment is not None:
-            return row | {"system": torch.tensor(episode.environment)}
+        if episode.environment is not None or self.of_parameters:
+            return row | {"system": torch.tensor(-1 if episode.environment is None else episode.environment)}
         count = min(len(values) - 1, 4 if self.sources else 1)
         return row | {"transitions": consecutive(episode.example.values, drawn(count), count)}
 
     def loss(self, batch: Batch, condition: Condition) -> Metrics:
         with torch.autocast(condition.device.type, enabled=False):  # its matrices are tiny, and need every digit
+            pull: Tensor | float = 0.0
             if self.is_attached:
                 codes = self._embedded(condition)
+            elif self.of_parameters:
+                remainders = REMAINDER_PACE * self.codes[batch["system"]] * (batch["system"][:, None] >= 0)
+                codes = self.of_parameters(batch[TOLD]) + remainders
+                pull = REMAINDER_PULL * root_mean_square(remainders, 1).mean()
             elif "system" in batch:
                 codes = CODE_PACE * self.codes[batch["system"]]
             else:
                 codes = self._fitted(self._normalised(batch["transitions"]))
             # The engines want a gradient for every weight, and a linear system leaves the network's idle.
             idle = 0 * sum(weight.sum() for weight in self.parameters()) if self.linear else 0
-            return {"loss": self._error(batch, codes) + idle}
+            return {"loss": self._error(batch, codes) + pull + idle}
 
     def _embedded(self, condition: Condition) -> Codes:
         return self.of_embedding(condition.float()) / condition.shape[1] ** 0.5
@@ -160,13 +209,18 @@ class OperatorHead(Head):
         penalty = inertia.clamp(max=LITTLE_INERTIA).sum() / LITTLE_INERTIA * (errors.shape[1] > 1)
         return error * (1 + penalty - penalty.detach())
 
+    def _transitions(self, systems: list[list[Observation]]) -> Transitions:
+        return self._normalised(torch.stack([to_fit(each, self.points, bool(self.sources)) for each in systems]))
+
     def codes_of(self, systems: list[list[Observation]]) -> Codes:
-        """For each list of trajectories. The lists must be alike in their numbers of frames."""
-        if all(len(each.values) < 2 for each in systems[0]):
+        """For each list of examples and a history. The lists must be alike in their frames and in having parameters."""
+        shown = [showing_the_system(each) for each in systems]
+        if self.of_parameters and systems[0][-1].parameters:
+            told = self.of_parameters(torch.stack([self.config.known.values(each[-1].parameters) for each in systems]))
+            return self._refitted(self._transitions(shown), told) if shown[0] else told
+        if not shown[0]:
             return self.training_codes().mean(0).expand(len(systems), -1)
-        return self._fitted(
-            self._normalised(torch.stack([to_fit(each, self.points, bool(self.sources)) for each in systems]))
-        )
+        return self._fitted(self._transitions(shown))
 
     def code_of(self, trajectories: list[Observation]) -> Codes:
         """Fitted to transitions at even intervals. Without any, it is the mean of the training systems."""
@@ -225,7 +279,7 @@ class OperatorHead(Head):
 
     def path_of(self, history: Observation, examples: Sequence[Observation], code: Codes, steps: int) -> Paths:
         """The best forecast for the system of this code."""
-        system = self.system_of(code, examples, len(history.values) - 1, steps, [history])
+        system = self.system_of(code, examples, len(history.values) - 1, steps, [] if history.parameters else [history])
         return self.continued(history.values[None], system, steps).flatten(3)
 
     def paths(self, request: Request) -> Paths:

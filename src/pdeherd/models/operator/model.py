@@ -12,17 +12,23 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from pdeherd.data.dataset import Trajectory
 from pdeherd.data.observation import Observation
 from pdeherd.models.bounds import Paths, Runaway
 from pdeherd.models.error_bars import gaussian_levels
 from pdeherd.models.forecast import Forecast
 from pdeherd.models.head_model import HeadModel
+from pdeherd.models.heads.context_encoder import ContextEncoder
+from pdeherd.models.heads.head import Head
+from pdeherd.models.inference import Fit
 from pdeherd.models.operator.head import OperatorHead
 from pdeherd.models.operator.network import Codes
 from pdeherd.models.operator.stepper import System
+from pdeherd.models.operator.transitions import showing_the_system
 from pdeherd.models.problem import Problem, Prompt, observed
 from pdeherd.models.self_test import SATURATED
 from pdeherd.nn.losses import root_mean_square
+from pdeherd.runtime.choices import Precision
 
 NUMBERS_PER_CALL = {"cpu": 1 << 15, "cuda": 1 << 23}  # on a CPU, the operator's activations stay in cache
 FIT_FRAMES = 32  # that a fit steps at once, roughly
@@ -34,6 +40,13 @@ class OperatorModel(HeadModel):
     """Its error bars are calibrated with an example. They are widened for a system or a forcing that none shows."""
 
     head: OperatorHead
+
+    def __init__(self, head: Head, context_encoder: ContextEncoder | None, precision: Precision = "auto") -> None:
+        super().__init__(head, context_encoder, precision)
+        self.can_infer = bool(self.known.parameters)
+
+    def fit_parameters(self, runs: Sequence[Trajectory]) -> Fit:
+        return self.head.fit_parameters([observed(each, self.frame.units, False) for each in runs])
 
     @cached_property
     def frames_per_call(self) -> int:
@@ -51,16 +64,18 @@ class OperatorModel(HeadModel):
         keys, waiting = list[bytes](), dict[bytes, list[Observation]]()
 
         def fit() -> None:
-            for _, alike in groupby(waiting, lambda key: [len(each.values) for each in waiting[key]]):
+            for _, alike in groupby(
+                waiting, lambda key: [(len(each.values), len(each.parameters)) for each in waiting[key]]
+            ):
                 own = list(alike)
                 self._codes.update(zip(own, self.head.codes_of([waiting[key] for key in own]), strict=True))
             waiting.clear()
 
         for system in systems:
-            moving = [each for each in system if len(each.values) > 1]
-            keys.append(key := b"".join(hashlib.sha256(each.values.numpy().tobytes()).digest() for each in moving))
+            digests = (hashlib.sha256(each.values.numpy().tobytes()).digest() for each in showing_the_system(system))
+            keys.append(key := b"".join(digests) + repr(system[-1].parameters).encode())
             if key not in self._codes:
-                waiting[key] = moving
+                waiting[key] = system
             if len(waiting) * FIT_FRAMES >= self.frames_per_call:
                 fit()
         fit()
@@ -108,7 +123,8 @@ class OperatorModel(HeadModel):
     def _variance_of_system(self, problem: Problem, steps: int) -> Float[Tensor, "step channel point"] | None:
         """If nothing shows the system: how far some training systems' forecasts lie from that of their mean code."""
         head, known = self.head, self.head.training_codes()
-        if problem.examples or len(problem.history.values) > 1 or len(known) == 1 or head.linear.shared is not None:
+        is_shown = problem.examples or problem.history.parameters or len(problem.history.values) > 1
+        if is_shown or len(known) == 1 or head.linear.shared is not None:
             return None
         codes = torch.cat([known.mean(0, keepdim=True), known[:: math.ceil(len(known) / SPREAD_SYSTEMS)]])
         history = observed(problem.history, self.frame.units, False).values

@@ -26,6 +26,11 @@ def consecutive(values: Frames, first: int, steps: int) -> Transitions:
     return piece(values, first, steps).unfold(0, 3, 1).movedim(-1, 1)
 
 
+def showing_the_system(trajectories: Sequence[Observation]) -> list[Observation]:
+    """Those of the examples and the history that a code is fitted to. Told parameters overrule the history's past."""
+    return [each for each in trajectories[: -1 if trajectories[-1].parameters else None] if len(each.values) > 1]
+
+
 def to_fit(trajectories: Sequence[Observation], points: int, is_forced: bool) -> Transitions:
     """Those that a code is fitted to: at even intervals, or else the first of the longest trajectory."""
     if is_forced:
