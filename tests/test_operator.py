@@ -197,6 +197,13 @@ def test_one_linear_system_of_two_fields_needs_no_example():
     assert error(linear.rollout(linear.rules(torch.zeros(1, 17, 2, 4), []), runs[:1, :1], 9), runs[:1, 1:]) < 1e-5
 
 
+def test_slow_nonlinear_runs_are_not_taken_for_linear_ones_each_with_a_rule_of_its_own():
+    t, phases = 0.002 * np.arange(10)[:, None, None], np.arange(8.0)[:, None, None, None]
+    runs, linear = 1 / (2 + np.sin(X + phases) + t), LinearModes(grid_of((32,), True))  # u' = -u^2
+    linear.start_from([[each] for each in torch.tensor(runs)])
+    assert not linear
+
+
 def forced(systems, runs, seed, strength=0.3):
     """[run, time, 1, x] of u_t = 0.05 u_xx + a forcing that turns slowly, and that the runs of a system share."""
     rng, k, t = np.random.default_rng(seed), np.arange(1, 4)[:, None, None], np.arange(8)[:, None]

@@ -60,7 +60,8 @@ def _follows_rule(systems: Sequence[Sequence[Frames]], grid: SpectralGrid, order
     """Whether each system has a rule that misses far less than holding the frame, or its change, would."""
     for trajectories in systems:
         channels, usable = trajectories[0].shape[1], [each for each in trajectories if len(each) > order]
-        if sum(len(each) - order for each in usable) < order * channels + 3:  # so few frames always have a rule
+        # A rule of so many numbers fits a few frames of any system, and a few trajectories of any slow one.
+        if len(usable) <= order * channels or sum(len(each) - order for each in usable) < order * channels + 3:
             return False
         gram = gram_of(usable, grid, order)
         holding = torch.kron(torch.tensor([[1.0]] if order == 1 else [[-1.0, 2.0]]), torch.eye(channels))
@@ -96,7 +97,9 @@ class LinearModes(Measured):
         grid = self.grid
         if math.prod(grid.periods) * len(grid.frame.fields) ** 2 > MOST_ENTRIES:
             return
-        order = next((order for order in (1, 2) if _follows_rule(systems, grid, order)), None)
+        every = [each for trajectories in systems for each in trajectories]
+        tests = ((order, groups) for order in (1, 2) for groups in ([every], systems))
+        order, systems = next((each for each in tests if _follows_rule(each[1], grid, each[0])), (None, systems))
         starts = [[each[:2] for each in trajectories] for trajectories in systems]
         starts_at_rest = order == 2 and _follows_rule(starts, grid, 1)
         # A fixed source also makes a rule of order 2, which would need two frames where the network needs one.
@@ -104,7 +107,7 @@ class LinearModes(Measured):
             return
         self.order, self.starts_at_rest = torch.tensor(order), torch.tensor(starts_at_rest)
         self._follow_buffers()
-        if _follows_rule([every := [each for trajectories in systems for each in trajectories]], grid, order):
+        if len(systems) == 1:
             self.shared = torch.view_as_real(gram_of(every, grid, order))
             if self.starts_at_rest:
                 self.shared_start = torch.view_as_real(gram_of([each[:2] for each in every], grid, 1))
