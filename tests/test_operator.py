@@ -198,8 +198,9 @@ def test_one_linear_system_of_two_fields_needs_no_example():
 
 
 def test_slow_nonlinear_runs_are_not_taken_for_linear_ones_each_with_a_rule_of_its_own():
-    t, phases = 0.002 * np.arange(10)[:, None, None], np.arange(8.0)[:, None, None, None]
-    runs, linear = 1 / (2 + np.sin(X + phases) + t), LinearModes(grid_of((32,), True))  # u' = -u^2
+    """u' = -c u^2, in three fields."""
+    t, phases = 0.05 * np.arange(12)[:, None, None], np.arange(24.0).reshape(8, 1, 3, 1)
+    runs, linear = 1 / (2 + np.sin(X + phases) + t * [[1], [2], [3]]), LinearModes(grid_of((32,), True, 3))
     linear.start_from([[each] for each in torch.tensor(runs)])
     assert not linear
 
