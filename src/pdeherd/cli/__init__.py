@@ -21,6 +21,12 @@ COMMANDS = {
     "finetune": ("stages", "adapt a pretrained model, or train a head", "backbone=herd-1d data.path=mine.h5"),
     "evaluate": ("stages", "measure a model and write a report", "model=runs/demo evaluation.examples=3"),
     "forecast": ("forecast", "forecast from files", "model=runs/demo history=u0.npy examples=shown.npy steps=9"),
+    "assimilate": (
+        "assimilate",
+        "fill in sparse, noisy frames",
+        "model=runs/demo observations=sensors.nc",
+    ),
+    "export": ("export", "write a program that plain torch runs", "model=runs/demo examples=shown.nc output=demo.pt2"),
     "compare": ("compare", "put the scores of runs side by side", "runs/a runs/b output=comparison.png"),
     "infer": ("infer", "estimate a run's parameters from its frames", "model=runs/demo trajectory=run.nc"),
     "push": ("push", "upload a model or token shards to the hub", "model=runs/demo hub.repo=org/name"),

@@ -37,6 +37,8 @@ class Forecast:
     labels: Labels = field(default_factory=Labels, repr=False)
     times: Times | None = field(default=None, repr=False)  # of the steps, in the units of `labels.time`
     warnings: list[str] = field(default_factory=list)  # a sentence for each way in which the request is unfamiliar
+    # Of `assimilate`, whose history is the measurements at the same times: their noise, by field.
+    noise: dict[str, float] = field(default_factory=dict)
 
     @cached_property
     def mean(self) -> Frames:

@@ -35,6 +35,8 @@ from pdeherd.runtime.errors import PdeherdError
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from pdeherd.models.operator.surrogate import Surrogate
+
 LARGEST_RESULT = 1 << 31  # numbers in the samples of one forecast
 
 
@@ -110,7 +112,7 @@ class Model(ABC):
 
     def differences(self, dataset: Dataset) -> list[str]:
         """A sentence for each way in which the dataset's labels are unlike those of the training data."""
-        return [*self._parser_for(dataset).warnings, *self._other_step([dataset.labels])]
+        return [*self._parser_for(dataset).warnings, *self.other_step([dataset.labels])]
 
     def conform(self, dataset: Dataset) -> Dataset:
         """The dataset with its fields and axes in the model's order, if the model can take it."""
@@ -160,9 +162,9 @@ class Model(ABC):
         (result,) = self.forecast_all([problem], steps, samples, temperature, self_test)
         if isinstance(result, Runaway):
             raise result
-        return self._as_given(replace(result, warnings=parser.warnings + result.warnings), given, alignment)
+        return self.as_given(replace(result, warnings=parser.warnings + result.warnings), given, alignment)
 
-    def _as_given(self, result: Forecast, history: Trajectory, alignment: Alignment) -> Forecast:
+    def as_given(self, result: Forecast, history: Trajectory, alignment: Alignment) -> Forecast:
         """With the history's order and labels. A plain array on the training grid gets that grid's labels."""
         result, labels = result.as_given(alignment), history.labels
         if not (labels.space or self.takes_any_grid) and history.values.shape[2:] == self.frame.grid:
@@ -190,13 +192,40 @@ class Model(ABC):
         runs = parser.examples(trajectory, key=key)
         if all(len(each.values) < 2 for each in runs):
             raise PdeherdError("It takes at least two frames of a trajectory to infer its parameters.")
-        if other := self._other_step(each.labels for each in runs):
+        if other := self.other_step(each.labels for each in runs):
             raise PdeherdError(f"{other[0]} Give frames at the trained step, or train on this one.")
         return inference_of(self.fit_parameters(runs), self.known, self.calibration.inference, parser.warnings)
 
     def fit_parameters(self, runs: Sequence[Trajectory]) -> Fit:
         """Of a model that `can_infer`. The runs are in its order."""
         raise NotImplementedError
+
+    def module(self) -> "Surrogate":
+        """The forecast as a torch module: batched, differentiable, and in the user's units. See docs/surrogate.md."""
+        raise PdeherdError(
+            "This model has no learned operator, which is the part that can be differentiated, exported and fitted to "
+            "measurements. Train one on a grid with recipe=operator, or with herd_1d or herd_2d."
+        )
+
+    def assimilate(
+        self,
+        observations: Any,
+        examples: Any = None,
+        parameters: Mapping[str, float] | None = None,
+        noise: float | Mapping[str, float] | None = None,
+        samples: int = 16,
+        seed: int = 0,
+        *,
+        mask: Any = None,
+        key: str | None = None,
+    ) -> Forecast:
+        """Whole fields with error bars at the times of `observations`, which are NaN where nothing was measured.
+
+        `noise` is the measurements' standard deviation, for all fields or by name. By default it is estimated.
+        """
+        from pdeherd.models.operator.assimilation import assimilated
+
+        return assimilated(self.module(), observations, examples, parameters, noise, mask, samples, seed, key)
 
     def generate(
         self,
@@ -293,13 +322,13 @@ class Model(ABC):
             return [chosen] * samples
         return [0.0] + [chosen] * (samples if self.is_stochastic and samples > 1 else 0)
 
-    def _other_step(self, given: Iterable[Labels]) -> list[str]:
+    def other_step(self, given: Iterable[Labels]) -> list[str]:
         ratios = [ratio for labels in given if (ratio := labels.step_ratio(self.frame.labels))]
         is_other = ratios and not self.takes_any_grid
         return [f"The time step is {ratios[0]:.3g} times that of the training data."] if is_other else []
 
     def _unfamiliar_step(self, problem: Problem) -> list[str]:
-        found = self._other_step(each.labels for each in (problem.history, *problem.examples))
+        found = self.other_step(each.labels for each in (problem.history, *problem.examples))
         if found and not problem.examples:
             raise PdeherdError(f"{found[0]} Give frames at the trained step, or train on this one.")
         return found

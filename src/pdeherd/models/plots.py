@@ -35,13 +35,16 @@ def forecast_figure(forecast: "Forecast", truth: Values | None = None, channel: 
     if truth is not None:
         panels = {"truth": truth[:, channel], "forecast": mean, "error": np.abs(mean - truth[:, channel])} | panels
     field_colours = colours_of(next(iter(panels.values())))
+    if forecast.noise:
+        panels = {"measured": forecast.history[:, channel]} | panels
     miss_colours = error_colours(panels.get("error", deviation))
     colours = {name: miss_colours if name in ("error", "deviation") else field_colours for name in panels}
     domain, timeline = axes_of(forecast)
     if domain.dimensions > 1:
         figure = snapshots(panels, colours, domain, timeline)
     else:
-        start = forecast.history[-1, channel] if forecast.points is None and len(mean) > 1 else None
+        has_start = forecast.points is None and len(mean) > 1 and not forecast.noise
+        start = forecast.history[-1, channel] if has_start else None
         figure = _profiles(panels, colours, domain, timeline, start)
     figure.suptitle(caption(forecast, channel), x=0.01, horizontalalignment="left", fontweight="bold")
     return figure
@@ -68,11 +71,13 @@ def _profiles(
         band(panel, domain, panels["forecast"][step], panels["deviation"][step])
         if start is not None:
             domain.line(panel, start, color=GREY, linestyle=":", label="last known")
+        if "measured" in panels:
+            domain.line(panel, panels["measured"][step], color="black", marker=".", linestyle="", label="measured")
         if "truth" in panels:
             domain.line(panel, panels["truth"][step], color=ORANGE, linestyle="--", label="truth")
         panel.set_title(timeline.title(step) * (len(axes) > 1))
     for each in axes.flat:  # ticks take most of the time to draw
-        each.locator_params(nbins=4)
+        each.locator_params(nbins=4 if len(panels) < 5 else 2)
     figure.legend(*panel.get_legend_handles_labels(), loc="upper right", ncols=4, frameon=False)
     return figure
 

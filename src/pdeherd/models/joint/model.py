@@ -1,5 +1,6 @@
 """A backbone with a learned operator under it, as users call it."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -21,6 +22,7 @@ from pdeherd.models.inference import Fit
 from pdeherd.models.joint.proposer import Proposer, Values
 from pdeherd.models.model import Model
 from pdeherd.models.operator.network import Codes
+from pdeherd.models.operator.surrogate import Surrogate
 from pdeherd.models.problem import PARAMETERS, Problem, Prompt
 from pdeherd.tokenizers.convolutional import ConvolutionalTokenizer
 from pdeherd.tokenizers.misses import MissCoder
@@ -30,6 +32,10 @@ OPERATOR, BACKBONE = "operator", "backbone"
 WEIGHTS = {BACKBONE: (0.0, 1.0), "half corrected": (0.5, 0.0), "corrected": (1.0, 0.0), "mixed": (0.5, 0.5)}
 BOUND = 4.0  # ranges of the data from their middle: far enough for a forecast that gets there to carry a warning
 LARGEST_MISS = 30.0  # in typical misses; a larger one is read as this
+WITHOUT_THE_BACKBONE = (
+    "This is the model's operator alone. Its forecasts also use the backbone, which was more accurate on validation "
+    'data, so they differ from this. The report scores the operator alone as "operator".'
+)
 
 
 class JointModel(GridModel):
@@ -68,6 +74,11 @@ class JointModel(GridModel):
     def temperatures(self) -> tuple[float, ...]:  # type: ignore[override]
         """Where each sample costs the operator's steps, only one is tried."""
         return {OPERATOR: (), BACKBONE: self.backbone.temperatures}.get(self.blend, (1.0,))
+
+    def module(self) -> Surrogate:
+        if self.blend != OPERATOR:
+            warnings.warn(WITHOUT_THE_BACKBONE, stacklevel=2)
+        return self.proposer.model.module()
 
     def unresolved(self, prompt: Prompt) -> Float[Tensor, " channel"]:
         return WEIGHTS[self.blend][1] * super().unresolved(prompt)

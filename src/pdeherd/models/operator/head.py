@@ -102,7 +102,7 @@ class OperatorHead(Head):
         channel = self.grid.axes[0] - 1
         return self.scaling.values(self.grid.cropped(frames).movedim(channel, -1)).movedim(-1, channel).contiguous()
 
-    def _restored(self, frames: Fields) -> Fields:
+    def restored(self, frames: Fields) -> Fields:
         channel = self.grid.axes[0] - 1
         return self.scaling.restored(self.grid.closed(frames).movedim(channel, -1)).movedim(-1, channel)
 
@@ -178,7 +178,7 @@ class OperatorHead(Head):
         with torch.autocast(condition.device.type, enabled=False):  # its matrices are tiny, and need every digit
             pull: Tensor | float = 0.0
             if self.is_attached:
-                codes = self._embedded(condition)
+                codes = self.embedded(condition)
             elif self.of_parameters:
                 remainders = REMAINDER_PACE * self.codes[batch["system"]] * (batch["system"][:, None] >= 0)
                 codes = self.of_parameters(batch[TOLD]) + remainders
@@ -191,7 +191,7 @@ class OperatorHead(Head):
             idle = 0 * sum(weight.sum() for weight in self.parameters()) if self.linear else 0
             return {"loss": self._error(batch, codes) + pull + idle}
 
-    def _embedded(self, condition: Condition) -> Codes:
+    def embedded(self, condition: Condition) -> Codes:
         return self.of_embedding(condition.float()) / condition.shape[1] ** 0.5
 
     def _error(self, batch: Batch, codes: Codes) -> Float[Tensor, ""]:
@@ -233,7 +233,7 @@ class OperatorHead(Head):
         """
         before, start = self._normalised(previous), self._normalised(frames)
         first = None if origin is None else self._normalised(origin)
-        moved = self._restored(self.stepper.advanced(before, start, codes, 1, origin=first)[:, 0])
+        moved = self.restored(self.stepper.advanced(before, start, codes, 1, origin=first)[:, 0])
         return moved.masked_fill(frames.to(moved.device).isnan(), torch.nan)
 
     def _sources_of(self, examples: Sequence[Observation], first: int, steps: int, codes: Codes) -> Sources | None:
@@ -269,7 +269,7 @@ class OperatorHead(Head):
             return self.grid.closed(frames * self._scale).to(histories.dtype)
         known = self._normalised(histories[:, -2:])
         previous = known[:, 0] if known.shape[1] > 1 else torch.full_like(known[:, 0], torch.nan)
-        return self._restored(self.stepper.forecast(previous, known[:, -1], system, steps))
+        return self.restored(self.stepper.forecast(previous, known[:, -1], system, steps))
 
     def with_substeps(self, system: System, start: Float[Tensor, "channel *space"]) -> System:
         """With those that are stable from this start, whatever it is then given to continue."""
@@ -284,5 +284,5 @@ class OperatorHead(Head):
 
     def paths(self, request: Request) -> Paths:
         known = [*request.examples, request.history]
-        code = self._embedded(request.condition) if self.is_attached else self.code_of(known)
+        code = self.embedded(request.condition) if self.is_attached else self.code_of(known)
         return self.path_of(request.history, request.examples, code, request.steps)

@@ -12,7 +12,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pdeherd.data.dataset import Trajectory
+from pdeherd.data.dataset import Parameters, Trajectory
 from pdeherd.data.observation import Observation
 from pdeherd.models.bounds import Paths, Runaway
 from pdeherd.models.error_bars import gaussian_levels
@@ -24,6 +24,7 @@ from pdeherd.models.inference import Fit
 from pdeherd.models.operator.head import OperatorHead
 from pdeherd.models.operator.network import Codes
 from pdeherd.models.operator.stepper import System
+from pdeherd.models.operator.surrogate import Surrogate
 from pdeherd.models.operator.transitions import showing_the_system
 from pdeherd.models.problem import Problem, Prompt, observed
 from pdeherd.models.self_test import SATURATED
@@ -80,6 +81,15 @@ class OperatorModel(HeadModel):
                 fit()
         fit()
         return torch.stack([self._codes[key] for key in keys])
+
+    def fitted_codes(self, examples: list[Observation], told: Sequence[Parameters]) -> Codes:
+        """Of the examples' system, for each set of parameters that it is told to have. A set may be empty."""
+        if self.context_encoder:
+            return self.head.embedded(self.condition(examples, None)).detach()
+        return self.codes_of([*examples, Observation(torch.empty(0), parameters=each)] for each in told)
+
+    def module(self) -> Surrogate:
+        return Surrogate(self)
 
     def sample_paths(self, prompts: Sequence[Prompt], steps: int, temperatures: Sequence[float]) -> Iterable[Paths]:
         if self.context_encoder:

@@ -29,7 +29,7 @@ class ParameterCodes(nn.Module):
         self.trained[: len(values)] = self.known.scaled(torch.stack(values))
 
     def of_scaled(self, scaled: ByParameter) -> Float[Tensor, "*lead code"]:
-        features = self.known.features(scaled.to(self.trained.device))
+        features = self.known.features(scaled.to(self.trained))
         return features @ self.linear.T + self.output(self.hidden(features).tanh())
 
     def forward(self, values: ByParameter) -> Float[Tensor, "*lead code"]:
