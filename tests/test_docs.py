@@ -25,6 +25,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
         ("training", "runs/mine/evaluations/1/report.html"),
         ("equations", "data/burgers/test"),
         ("foundation", "runs/lora/report.html"),
+        pytest.param("surrogate", "comparison.png", marks=pytest.mark.slow),
         pytest.param("heads", "points.png", marks=pytest.mark.slow),
         pytest.param("airfoils", "polar.png", marks=pytest.mark.slow),
     ],
@@ -34,6 +35,8 @@ def test_examples(trained, tmp_path, monkeypatch, page, product, request):
         request.getfixturevalue("openfoam")
     shutil.copytree(trained("herd_1d"), tmp_path / "runs/demo")
     monkeypatch.chdir(tmp_path)
+    if page == "surrogate":  # it uses the files that the other page writes
+        exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-data.md").read_text(), re.DOTALL)[0], {})
     for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL):
         if language == "python":
             exec(code, {})

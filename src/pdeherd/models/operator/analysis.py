@@ -6,14 +6,13 @@ from dataclasses import replace
 from itertools import count
 
 import torch
-from jaxtyping import Bool
-from torch import Tensor
 
 from pdeherd.models.operator.variational import Control, Noise, Runs, Window
 from pdeherd.runtime.console import progress
 
 SHORTEST_WINDOW = 4  # frames
-EARLY_ITERATIONS, LAST_ITERATIONS, SAMPLE_ITERATIONS = 12, 40, 20
+ITERATIONS = 30  # the most of one search
+MOST_REPEATS, SETTLED = 4, 0.15  # the whole window is searched again until the noise changes by less than this share
 
 
 def _lengths(window: Window) -> list[int]:
@@ -24,27 +23,29 @@ def _lengths(window: Window) -> list[int]:
 
 
 @torch.no_grad()
-def analysis(
-    whole: Window, is_estimated: Bool[Tensor, "channel *ones"], samples: int, seed: int
-) -> tuple[Runs, Runs, Noise]:
-    """The most probable run, runs from the posterior, and the noise that the misses imply."""
+def analysis(whole: Window, least_noise: Noise, samples: int, seed: int) -> tuple[Runs, Runs, Noise]:
+    """The most probable run, runs from the posterior, and the noise that the misses imply.
+
+    The noise starts high and follows the misses down, which keeps the first searches away from poor local minima.
+    """
     generator, best, window = torch.Generator().manual_seed(seed), whole.control(1), whole
-    plan = [*((length, EARLY_ITERATIONS) for length in _lengths(whole)), (len(whole.measured), LAST_ITERATIONS)]
-    total, done = sum(each for _, each in plan) + SAMPLE_ITERATIONS * (samples > 1), count(1)
+    lengths, done = [*_lengths(whole), *[len(whole.measured)] * MOST_REPEATS], count(1)
+    total = ITERATIONS * (len(lengths) + 1)
     with progress("Assimilating") as show:
 
         def tick() -> None:
             show(min(next(done), total), total)
 
-        for length, iterations in plan:
+        for length in lengths:
             window = replace(window, measured=whole.measured[:length]).with_substeps(best)
-            curvature = window.curvature(best, generator)
-            best = window.solved(best, curvature, iterations, tick)
+            curvature, before = window.curvature(best, generator), window.noise
+            best, has_converged = window.solved(best, curvature, ITERATIONS, tick)
             noise = window.estimated_noise(best, curvature)
-            window = replace(window, noise=torch.where(is_estimated, noise, window.noise))
+            window = replace(window, noise=noise.maximum(least_noise))
+            if length == lengths[-1] and has_converged and (window.noise / before).log().abs().max() < SETTLED:
+                break
         central = window.runs(best)
-        drawn = _posterior_runs(window, best, samples, generator, tick) if samples > 1 else central
-    return central, drawn, noise
+        return central, _posterior_runs(window, best, samples, generator, tick) if samples > 1 else central, noise
 
 
 def _posterior_runs(
@@ -54,5 +55,5 @@ def _posterior_runs(
     curvature = window.curvature(best, generator)
     centres, errors = window.control(samples, generator), window.errors(samples, generator)
     guess = best + window.shrunk(centres, curvature, 1.0)
-    drawn = window.solved(guess, curvature, SAMPLE_ITERATIONS, tick, (centres, errors))
+    drawn, _ = window.solved(guess, curvature, ITERATIONS, tick, (centres, errors))
     return torch.cat([window.runs(drawn[rows]) for rows in window.passes(samples)])

@@ -60,11 +60,11 @@ def assimilated(
     measured = observed(known, units, False).values.to(is_masked.device).masked_fill(is_masked, torch.nan)
     scale, of_user = head.scaling.scale, torch.tensor(units.scale or 1.0).to(head.scaling.scale)
     stated = _stated_noise(noise, model.frame.fields).to(scale) / of_user
-    first = torch.where(stated.isnan(), FIRST_NOISE * scale, stated).view_as(head.operator.extent)
+    first = stated.fmax(FIRST_NOISE * scale).view_as(head.operator.extent)
     code = net.codes(shown, told)
     is_unknown = not shown and told is None and net.has_many_systems
     window = Window(head, measured, is_masked, first, shown, code, _directions(net) if is_unknown else code[:0])
-    central, drawn, misses = analysis(window, stated.isnan().view_as(first), samples, seed)
+    central, drawn, misses = analysis(window, stated.nan_to_num().view_as(first), samples, seed)
 
     values = (central + _deviations(net, drawn).view_as(drawn).to(central)).masked_fill(is_masked, torch.nan)
     values = units.restore(values.cpu().numpy(), 2).astype(known.values.dtype if units else np.float32)

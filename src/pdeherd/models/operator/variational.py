@@ -17,6 +17,7 @@ Starts = Float[Tensor, "row frame channel *space"]
 Noise = Float[Tensor, "channel *ones"]
 PROBES = 8
 NUMBERS_PER_PASS = {"cpu": 1 << 19, "cuda": 1 << 23}  # of the frames whose activations are kept at once
+MOST_ABSORBED = 0.9  # of the noise's variance; with few measurements the count of fitted numbers is far too high
 LEAST_NOISE = 1e-3  # of a field's deviation: exact measurements still differ from the model
 
 
@@ -138,7 +139,8 @@ class Window:
         freedom = self.head.grid.fields(learnt + 0j).flatten(2)[..., 0].sum() * self.head.points
         counts = self.is_measured.sum(axes).view_as(self.noise)
         squares = self.misses(control)[0].square().sum(axes).view_as(self.noise)
-        found = self.noise * (squares / counts * (1 + freedom / counts.sum())).sqrt()
+        absorbed = (freedom / counts.sum()).clamp(max=MOST_ABSORBED)
+        found = self.noise * (squares / counts / (1 - absorbed)).sqrt()
         least = LEAST_NOISE * self.head.scaling.scale.view_as(self.noise)
         return torch.where(counts > 0, found.maximum(least), self.noise)
 
@@ -149,10 +151,11 @@ class Window:
         iterations: int,
         tick: Callable[[], None],
         perturbations: tuple[Control, Runs] | None = None,
-    ) -> Control:
+    ) -> tuple[Control, bool]:
         """L-BFGS on (|control|^2 + |misses|^2) / 2, in variables that the curvature has made nearly isotropic.
 
         With `perturbations` of the prior's mean and of the measurements, each row gives a sample of the posterior.
+        It also returns whether the search ended before its iterations did.
         """
         centres, errors = perturbations or (self.control(1), torch.zeros_like(self.measured[None]))
         moves = Control(*(each.requires_grad_() for each in self.control(len(guess))))
@@ -172,10 +175,14 @@ class Window:
             return total
 
         optimizer = torch.optim.LBFGS(
-            list(moves), max_iter=iterations, tolerance_change=1e-3 * len(guess) ** 0.5, line_search_fn="strong_wolfe"
+            list(moves),
+            max_iter=iterations,
+            max_eval=3 * iterations,
+            tolerance_change=1e-3 * len(guess) ** 0.5,
+            line_search_fn="strong_wolfe",
         )
         optimizer.step(cost)
-        return moved(slice(None))
+        return moved(slice(None)), optimizer.state[moves.starts]["n_iter"] < iterations
 
     def shrunk(self, control: Control, curvature: Curvature, power: float) -> Control:
         """Times that power of the posterior's variance."""
