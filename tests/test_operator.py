@@ -199,8 +199,8 @@ def test_one_linear_system_of_two_fields_needs_no_example():
 
 def test_slow_nonlinear_runs_are_not_taken_for_linear_ones_each_with_a_rule_of_its_own():
     """u' = -c u^2, in three fields."""
-    t, phases = 0.05 * np.arange(12)[:, None, None], np.arange(24.0).reshape(8, 1, 3, 1)
-    runs, linear = 1 / (2 + np.sin(X + phases) + t * [[1], [2], [3]]), LinearModes(grid_of((32,), True, 3))
+    t, starts = 0.05 * np.arange(12)[:, None, None], np.random.default_rng(0).uniform(1, 3, (8, 1, 3, 32))
+    runs, linear = 1 / (starts + t * [[1], [2], [3]]), LinearModes(grid_of((32,), True, 3))
     linear.start_from([[each] for each in torch.tensor(runs)])
     assert not linear
 
