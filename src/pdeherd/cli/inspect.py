@@ -25,7 +25,7 @@ def inspect(overrides: dict[str, str]) -> None:
     """torch and matplotlib are imported only where they are needed: each takes longer than the rest."""
     settings = compose(overrides)
     if settings.data.path:
-        splits = files_by_split(Path(settings.data.path), settings.data.key)
+        splits = files_by_split(Path(settings.data.path), settings.data.key, used=["train"])
         dataset = read_dataset(splits["train"], settings.data)
         if settings.data.periodic is None:
             dataset = replace(dataset, periodic=periodic_axes(dataset))

@@ -16,6 +16,7 @@ from pdeherd.config.section import Section
 from pdeherd.config.settings import PATHS, Settings, check_batch
 from pdeherd.config.yaml_files import is_yaml, read_yaml
 from pdeherd.data.readers.finding import matches_of
+from pdeherd.data.readers.hub_files import is_on_hub
 from pdeherd.pipeline.recipe_choice import suited_to_data
 from pdeherd.pipeline.run_folder import check_free_or_same
 from pdeherd.runtime.errors import PdeherdError, unknown
@@ -107,7 +108,8 @@ def _check(settings: Settings, cluster: Cluster, folder: Path) -> None:
     settings.require_backbone()
     named = [data.model_dump(include=PATHS) for data in (*settings.datasets, *settings.mixture.held_out)]
     for path in filter(None, (path for paths in named for path in paths.values())):
-        matches_of(Path(path))
+        if not is_on_hub(Path(path)):
+            matches_of(Path(path))
     if "\\" in str(folder):
         raise PdeherdError(f"Slurm cannot name a log in {folder}. Choose an output= folder without a backslash.")
 

@@ -13,6 +13,7 @@ from jaxtyping import Float
 from pdeherd.config.settings import FileSettings
 from pdeherd.data.dataset import Dataset, Trajectory
 from pdeherd.data.labels import Labels
+from pdeherd.data.readers.arrow_tables import is_table
 from pdeherd.runtime.errors import PdeherdError
 
 Given = Dataset | Trajectory | list[np.ndarray]  # the last are the bare arrays of some fields
@@ -48,7 +49,7 @@ def is_source(source: Any) -> bool:
     """Whether it may carry labels, which a plain array does not. A list of files is read as a glob is."""
     if isinstance(source, list | tuple):
         return any(map(is_source, source))
-    return isinstance(source, str | os.PathLike | Dataset | Trajectory) or _is_xarray(source)
+    return isinstance(source, str | os.PathLike | Dataset | Trajectory) or _is_xarray(source) or is_table(source)
 
 
 def opened(

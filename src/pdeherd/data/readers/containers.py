@@ -14,11 +14,15 @@ import h5py
 import numpy as np
 
 from pdeherd.config.overrides import flatten
+from pdeherd.data.readers.arrow_tables import ARROW_MAGIC, PARQUET_MAGIC, columns_of, is_table, table_in
 from pdeherd.data.readers.decoding import NETCDF_INTEGER_FILLS
 from pdeherd.data.readers.tables import TABLE_SUFFIXES, read_matrix
 from pdeherd.runtime.errors import PdeherdError, extra
 
-ARRAY_SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy", ".npz", ".pt", ".pth", ".mat", ".nc", ".nc4", ".cdf", ".zarr")
+ARRAY_SUFFIXES = (
+    *(".h5", ".hdf5", ".hdf", ".npy", ".npz", ".pt", ".pth", ".mat", ".nc", ".nc4", ".cdf", ".zarr"),
+    *(".parquet", ".arrow"),
+)
 XDMF_SUFFIXES = (".xdmf", ".xmf")
 ROW_TIMES = "rows/time"  # the name of a table's column of times
 MAPPED_BYTES = 1 << 28
@@ -70,6 +74,8 @@ class Container:
         arrays: Arrays
         if hasattr(data, "data_vars"):
             arrays = Labelled(data)
+        elif is_table(data):
+            arrays = columns_of(data)
         elif hasattr(data, "to_dataset"):
             arrays = Labelled(data.to_dataset(name=str(data.name or "values")), names_variables=bool(data.name))
         else:
@@ -166,6 +172,8 @@ def _open_version(path: Path, *version: int) -> Arrays:
         magic = file.read(10)
     if magic.startswith(b"\x93NUMPY"):
         return _mapped(lambda: Unnamed({path.stem: np.load(path, mmap_mode="r")}))
+    if magic.startswith((PARQUET_MAGIC, ARROW_MAGIC)):
+        return columns_of(table_in(path, is_parquet=magic.startswith(PARQUET_MAGIC)))
     if h5py.is_hdf5(path):
         return _hdf5(path, from_matlab=magic.startswith(b"MATLAB"))
     if magic.startswith(b"MATLAB"):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pdeherd.config.registry import READERS
 from pdeherd.data.readers.containers import ARRAY_SUFFIXES, XDMF_SUFFIXES, is_zarr
+from pdeherd.data.readers.hub_files import fetched, is_on_hub
 from pdeherd.data.readers.reader import natural_order
 from pdeherd.data.readers.split_names import MAIN_SPLITS, by_name, splits_named
 from pdeherd.data.readers.tables import TABLE_SUFFIXES
@@ -18,8 +19,13 @@ from pdeherd.runtime.files import read_versioned
 SUFFIXES = (*ARRAY_SUFFIXES, *XDMF_SUFFIXES)
 
 
-def files_by_split(path: Path, key: str | None = None) -> dict[str, list[Path]]:
-    """A folder may name its splits in its subfolders or its files' names. Anything else is all `train`."""
+def files_by_split(path: Path, key: str | None = None, used: Collection[str] | None = None) -> dict[str, list[Path]]:
+    """A folder may name its splits in its subfolders or its files' names. Anything else is all `train`.
+
+    Of data on the hub, only the splits that are `used` are fetched. By default that is all.
+    """
+    if is_on_hub(path):
+        return fetched(path, lambda folder: files_by_split(folder, key), used)
     path = path.expanduser()
     if with_cases := next(filter(airfoil_cases, (path, path / "Dataset")), None):
         return READERS["airfrans"].listed_splits(with_cases, key) or {"train": files_of(path)}
@@ -91,6 +97,8 @@ def matches_of(path: Path) -> list[Path]:
 
 def files_of(path: Path) -> list[Path]:
     """Return the data files of a file, a folder or a glob."""
+    if is_on_hub(path):
+        return fetched(path, lambda folder: {"all": files_of(folder)})["all"]
     if not (path := path.expanduser()).exists():
         return list(dict.fromkeys(file for match in matches_of(path) for file in files_of(match)))
     if not path.is_dir() or is_zarr(path):

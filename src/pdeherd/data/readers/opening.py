@@ -49,7 +49,7 @@ def open_dataset(
     path: Source = None,
     parameters: str | Sequence[str] | None = None,
 ) -> Dataset:
-    """Open trajectories from a path, a glob, an xarray object, an array, or a list of these.
+    """Open trajectories from a path, a glob, an xarray object, a `datasets.Dataset`, an array, or a list of these.
 
     Of a folder that holds splits, it opens the training one. `key` names the fields, with commas, and `axes` the
     axes of a bare array, as in "n t c x". Each is needed only where the source is ambiguous. Environments are blocks
@@ -169,7 +169,7 @@ def _items(source: Source) -> list[Any]:
 
 def _files(source: Source, settings: FileSettings) -> list[Path]:
     if isinstance(source, str | PathLike):
-        return files_by_split(Path(source), settings.key)["train"]
+        return files_by_split(Path(source), settings.key, used=["train"])["train"]
     if all(isinstance(item, str | PathLike) for item in _items(source)):
         return list(dict.fromkeys(file for item in source for file in files_of(Path(item))))
     return []
