@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 import xarray
-from helpers import ROOT, pdeherd
+from helpers import JOINT, ROOT, pdeherd
 from safetensors.torch import load_file
 
 import pdeherd as library
+from pdeherd.tokenizers.shards import ShardSet
 
 RUNS = sorted(path.parent for path in ROOT.glob("tests/released/*/*/run"))
 
@@ -68,4 +69,16 @@ def test_stored_labels_masks_and_units(recipe, tmp_path, monkeypatch):
     np.testing.assert_allclose(out.samples.mT, np.load(f"{recipe}/forecast.npy"), atol=1e-3, rtol=0)
     pdeherd("pretrain", recipe=f"{recipe}/stopped/config.yaml")
     resumed, expected = (load_file(f"{recipe}/{run}/model/model.safetensors") for run in ("stopped", "."))
+    torch.testing.assert_close(resumed, expected, atol=1e-3, rtol=0)
+
+
+def test_a_stored_operator_under_a_backbone(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/5", tmp_path / "copy"))
+    data = xarray.load_dataset(shutil.copy(ROOT / "tests/released/4/p.nc", "."))
+    model = library.load("model", precision="fp32")
+    out = model.forecast(data.isel(run=0, time=0), [data.isel(run=1)], 2, 2, self_test=False)
+    np.testing.assert_allclose(out.samples, np.load("forecast.npy"), atol=1e-3, rtol=0)
+    ShardSet(tmp_path / "copy/shards").verify()
+    pdeherd("pretrain", JOINT, recipe="stopped/config.yaml")
+    resumed, expected = (load_file(f"{run}/model/model.safetensors") for run in ("stopped", "."))
     torch.testing.assert_close(resumed, expected, atol=1e-3, rtol=0)
