@@ -10,7 +10,7 @@ model: {objective: next_frame}
 
 by_size:
   cpu:
-    operator: {sharded_points: 130000000, backbone_share: 0.05}
+    operator: {sharded_points: 130000000, backbone_share: 0.02}
     train: {steps: 8000}
     evaluation: {trajectories: 480, ensemble_trajectories: 120}
   base:

@@ -10,7 +10,7 @@ model: {objective: next_frame}
 
 by_size:
   cpu:
-    operator: {sharded_points: 30000000, backbone_share: 0.04}
+    operator: {sharded_points: 30000000, backbone_share: 0.01}
     tokenizer:
       cells: 4
       code_size: 96

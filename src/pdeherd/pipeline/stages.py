@@ -105,7 +105,7 @@ class Stages:
         if not self.settings.has_operator:
             return train
         if (share := stage.backbone_share(self.operator_folder)) < 1:  # too short a stage to repay compiling
-            train = train.model_copy(update={"compile": False})
+            train = train.model_copy(update={"compile": False, "validations": math.ceil(share * train.validations)})
         if train.seconds:
             left = train.seconds - seconds_of(self.tokenizer_folder) - stage.seconds(self.operator_folder)
             return train.model_copy(update={"seconds": max(LEAST_SHARE * train.seconds, left)})
