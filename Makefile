@@ -3,6 +3,10 @@ TORCH ?= torch==2.13.0
 PINNED := $(addprefix --find-links ,$(PIP_FIND_LINKS)) '$(TORCH)'
 BIN := .venv/bin
 export PDEHERD_REAL_DATA ?= $(abspath ../shared/real)
+# Together the two demos fit into six minutes on two cores.
+DEMO := size=cpu train.compile=false evaluation.sweep=false data.held_out_trajectories=2
+DEMO_1D := $(DEMO) train.seconds=100 data.environments=300 data.held_out_environments=48 evaluation.ensemble_trajectories=48
+DEMO_2D := $(DEMO) train.seconds=130 data.environments=32 data.trajectories=4 evaluation.ensemble_trajectories=12
 
 .PHONY: install demo test test-slow check-gpu lint installation-check
 
@@ -16,7 +20,8 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/pdeherd pretrain recipe=herd_1d data=heat size=cpu train.steps=3000 output=runs/demo
+	$(BIN)/pdeherd pretrain recipe=herd_1d data=heat $(DEMO_1D) output=runs/demo
+	$(BIN)/pdeherd pretrain recipe=herd_2d data=gray_scott $(DEMO_2D) output=runs/demo-2d
 
 test: install
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup -m 'not slow'

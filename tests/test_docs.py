@@ -12,6 +12,8 @@ import xarray
 from helpers import BIN, ROOT, SMOKE, drifting_waves
 
 from pdeherd.cli import main
+from pdeherd.config.compose import compose
+from pdeherd.config.overrides import parse
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -61,9 +63,9 @@ def test_the_readme(tmp_path, monkeypatch):
         for program, *words in (shlex.split(line, comments=True) for line in code.splitlines()):
             if program == "make":
                 planned = subprocess.check_output(
-                    ["make", "--dry-run", "--no-print-directory", *words], cwd=ROOT, text=True
+                    ["make", "--dry-run", "--no-print-directory", *words, "DEMO_1D="], cwd=ROOT, text=True
                 )
-                program, *words = shlex.split(planned.splitlines()[-1]) if words == ["demo"] else ["make"]
+                program, *words = shlex.split(planned.splitlines()[-2]) if words == ["demo"] else ["make"]
             if program.endswith("pdeherd"):
                 main(words if words[0] == "forecast" else [*words, *SMOKE[:2], "train.steps=20"])
             elif program == "accelerate":
@@ -71,6 +73,12 @@ def test_the_readme(tmp_path, monkeypatch):
     assert xarray.load_dataset("next.nc").height.shape == (12, 4, 8)
     assert (tmp_path / "forecast.png").exists()
     assert len(list(tmp_path.glob("runs/*/report.html"))) == 6
+
+
+def test_the_settings_of_the_demos():
+    planned = subprocess.check_output(["make", "--dry-run", "--no-print-directory", "demo"], cwd=ROOT, text=True)
+    demos = [compose(parse(shlex.split(line)[2:])) for line in planned.splitlines()[-2:]]
+    assert [(each.output, each.has_operator) for each in demos] == [("runs/demo", True), ("runs/demo-2d", True)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
