@@ -219,9 +219,11 @@ def forced(systems, runs, seed, strength=0.3):
     return (modes * np.exp(1j * k * X)).real.sum(1)[:, :, None].astype("f4")
 
 
-@pytest.mark.parametrize("case", ["forced", "free", "alike from the start"])
+@pytest.mark.parametrize("case", ["forced", "free", "alike from the start", "mostly at rest"])
 def test_forcing_is_found_only_where_there_is_some(case):
     starts = torch.tensor(forced(64, 2, 0, 0.3 * (case == "forced"))[:, :2]).unflatten(0, (64, 2))
+    if case == "mostly at rest":
+        starts[16:, :, 1] = starts[16:, :, 0]
     sources = SharedSources(grid_of((32,), True))
     sources.start_from(starts[:, :1] + 0.01 * starts if case == "alike from the start" else starts)
     assert bool(sources) == (case == "forced")

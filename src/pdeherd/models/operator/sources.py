@@ -38,7 +38,9 @@ class SharedSources(Measured):
             return runs.abs().square().sum((1, 2)) @ octaves.T + 1e-30
 
         def coherence(runs: Tensor) -> Float[Tensor, "system octave"]:
-            return (energy(runs.sum(1, keepdim=True)) / energy(runs) - 1) / (runs.shape[1] - 1)
+            """A system counts for little where it has little energy, since that may all be the mean of the others."""
+            own = energy(runs)
+            return (energy(runs.sum(1, keepdim=True)) - own) / (runs.shape[1] - 1) / own.maximum(own.mean(0))
 
         excess, shares = coherence(changes) - coherence(states), energy(changes).sum(0) / energy(changes).sum()
         least = (SIGNIFICANCE * excess.std(0) / len(excess) ** 0.5).clamp(min=LEAST_COHERENCE)
