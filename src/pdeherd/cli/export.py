@@ -40,6 +40,9 @@ def export(overrides: dict[str, str]) -> None:
         torch.export.save(program, scratch)
     shape, dtype = ", ".join(map(str, frame.shape)), "float64" if frame.units else "float32"
     told = ", parameters={" + ", ".join(f"{name!r}: tensor_of_batch" for name in fed) + "}" if fed else ""
+    for kind, lead in (("static", "batch"), ("forcing", f"batch, {settings.frames + steps}")):
+        entries = [f"{name!r}: [{lead}, {', '.join(map(str, frame.grid))}]" for name in getattr(model.known, kind)]
+        told += f", {kind}={{{', '.join(entries)}}}" * bool(entries)
     print(
         f"Wrote {output}. It takes {dtype} of [batch, {settings.frames}, {shape}] with the channels "
         f"{', '.join(frame.fields)}, and gives [batch, {steps}, {shape}]:\n"

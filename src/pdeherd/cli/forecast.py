@@ -18,6 +18,8 @@ class ForecastSettings(Section):
     queries: str | None = None
     key: str | None = None
     parameters: dict[str, float] | None = None
+    static: str | None = None
+    forcing: str | None = None
     steps: PositiveInt | None = None
     samples: PositiveInt = 16
     seed: NonNegativeInt = 0
@@ -41,12 +43,15 @@ def forecast(overrides: dict[str, str]) -> None:
     request = settings.model_dump(include={"examples", "steps", "samples", "seed", "temperature", "key"})
     if settings.history:
         result = model.forecast(
-            settings.history, **request, **settings.model_dump(include={"points", "queries", "self_test", "parameters"})
+            settings.history,
+            **request,
+            **settings.model_dump(include={"points", "queries", "self_test", "parameters", "static", "forcing"}),
         )
     else:
         if not model.can_generate:
             raise PdeherdError("This model cannot invent a start. Give history=.")
-        model.known.require_known(settings.parameters or {})
+        if settings.parameters or settings.static or settings.forcing:
+            raise PdeherdError("This model takes no parameters, static= or forcing=. Leave them out.")
         arrays = {"samples": (samples := model.generate(**request))}
         result = Forecast(samples[:1], samples[0, :1], model.frame.fields, labels=model.frame.labels)
     write_files(result, files, arrays)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,9 @@ from pdeherd.config.compose import compose
 from pdeherd.data.alignment import is_even
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.periodicity import periodic_axes
+from pdeherd.data.readers.containers import Labelled, open_arrays
 from pdeherd.data.readers.finding import files_by_split
+from pdeherd.data.readers.labelled import LABELLED, possible_fields
 from pdeherd.data.readers.opening import read_dataset
 from pdeherd.data.readers.parameters import EVERY
 from pdeherd.data.readers.variables import ENVIRONMENT_NAMES
@@ -40,6 +43,8 @@ def inspect(overrides: dict[str, str]) -> None:
     if settings.data.path and not settings.data.parameters:
         offered = read_dataset(splits["train"], settings.data.model_copy(update={"parameters": EVERY}))
         print(*_candidates(offered), sep="\n", end="")
+    if settings.data.path and dataset.grid:
+        print(*_given_candidates(dataset, splits["train"][0]), sep="", end="")
     if settings.output:
         from pdeherd.data.plots import trajectory_figure
         from pdeherd.runtime.canvas import saved
@@ -78,6 +83,22 @@ def _candidates(dataset: Dataset) -> Iterator[str]:
     if names:
         yield from _parameters(dataset, f"To tell the model these, add data.parameters={','.join(names)}:", names)
         yield ""
+
+
+def _given_candidates(dataset: Dataset, file: Path) -> Iterator[str]:
+    """Fields that never change, and the variables of a labelled file that were not read and lack time or space."""
+    first, labels = dataset.read(0), dataset.labels
+    is_constant = [np.array_equal(own[1:], own[:-1], equal_nan=True) for own in first.swapaxes(0, 1)]
+    found = {"static": [*compress(dataset.fields, is_constant)] if len(first) > 1 else [], "forcing": []}
+    if dataset.layout == LABELLED and labels.time and isinstance(arrays := open_arrays(file), Labelled):
+        space, taken = {axis.name for axis in labels.space}, [*dataset.fields, *dataset.static, *dataset.forcing]
+        for name in possible_fields(arrays.dataset, taken):
+            has_time, has_space = labels.time.name in arrays[name].dims, space <= {*arrays[name].dims}
+            if has_time != has_space:
+                found["forcing" if has_time else "static"].append(name)
+    for kind, names in found.items():
+        if names:
+            yield f"To give the model {', '.join(names)} as an input, add data.{kind}={','.join(names)}\n"
 
 
 def _fields(dataset: Dataset) -> Iterator[str]:

@@ -54,6 +54,8 @@ class FileSettings(Section):
     inputs: str | None = None
     points: str | None = None
     parameters: Names = None
+    static: Names = None
+    forcing: Names = None
     series_rows: Annotated[int, Field(ge=8)] = 168
     options: dict[str, Any] = {}  # the settings of a plugin's reader
 

@@ -68,6 +68,9 @@ class Alignment:
     def apply(self, values: Float[np.ndarray, "time channel *space"]) -> Float[np.ndarray, "time channel *space"]:
         if self.channels != list(range(values.shape[1])):
             values = values[:, self.channels]
+        return self.apply_space(values)
+
+    def apply_space(self, values: Float[np.ndarray, "time channel *space"]) -> Float[np.ndarray, "time channel *space"]:
         if self.axes:
             values = values.transpose(0, 1, *(2 + axis for axis in self.axes))
             values = np.flip(values, tuple(2 + at for at in self.flips))
@@ -133,8 +136,10 @@ def aligned(dataset: Dataset, like: FrameFormat, target: str = "the model", stri
         reversed_line = tuple(reversed(space[at].coordinates or ()))
         line = like.labels.space[at].coordinates if at in alignment.shifts else reversed_line
         space[at] = replace(space[at], coordinates=line)
+    given = dataset.given
     return replace(
         dataset,
+        given=given and (lambda row: alignment.apply_space(given(row))),
         fields=tuple(dataset.fields[at] for at in alignment.channels),
         grid=tuple(dataset.grid[at] for at in alignment.axes),
         periodic=tuple(dataset.periodic[at] for at in alignment.axes),

@@ -19,7 +19,7 @@ Times = Float[np.ndarray, " time"]
 Parameters = dict[str, float]  # the known numbers of a run
 SERIES = "time series"
 CACHED_BYTES = 1 << 30
-_BY_ROW = ("read", "points", "times", "source", "parameters")
+_BY_ROW = ("read", "points", "times", "source", "parameters", "given")
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,15 @@ class Trajectory:
     labels: Labels = field(default_factory=Labels, repr=False)
     times: Times | None = field(default=None, repr=False)
     parameters: Parameters = field(default_factory=dict)
+    # Static fields and then forcing, from the first frame on. They may go on beyond the last; one frame stands for all.
+    given: Values | None = field(default=None, repr=False)
+    given_names: tuple[str, ...] = ()
 
     def during(self, frames: slice) -> "Trajectory":
-        return replace(self, values=self.values[frames], times=None if self.times is None else self.times[frames])
+        times, given = None if self.times is None else self.times[frames], self.given
+        if given is not None and len(given) > 1:
+            given = given[frames.indices(len(self.values))[0] :: frames.step]
+        return replace(self, values=self.values[frames], times=times, given=given)
 
 
 def by_axis(flags: bool | Sequence[bool], grid: tuple[int, ...]) -> tuple[bool, ...]:
@@ -64,6 +70,9 @@ class Dataset:
     masked: bool = False  # whether some points are NaN. It is set by Survey
     units: Units = field(default_factory=Units)  # the offsets and scales that have been removed from the values
     parameters: Callable[[int], Parameters] | None = None
+    given: Callable[[int], Values] | None = None  # the static fields and then the forcing, which are never forecast
+    static: tuple[str, ...] = ()
+    forcing: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "periodic", by_axis(self.periodic, self.grid))
@@ -75,12 +84,14 @@ class Dataset:
         index = range(len(self))[index]
         points, times = (lookup(index) if lookup else None for lookup in (self.points, self.times))
         described = self.fields, self.labels, times, self.parameters(index) if self.parameters else {}
-        return Trajectory(self.read(index), int(self.environment[index]), points, *described)
+        given = self.given(index) if self.given else None, self.static + self.forcing
+        return Trajectory(self.read(index), int(self.environment[index]), points, *described, *given)
 
     def __repr__(self) -> str:
         frames = " to ".join(str(count) for count in sorted({self.frames.min(), self.frames.max()}))
         inputs, targets = ", ".join(self.fields[: self.inputs]), ", ".join(self.fields[self.inputs :])
         content = f"from {inputs} to {targets}" if self.inputs else f"{frames} frames of {targets}"
+        content += f", given {', '.join(self.static + self.forcing)}," if self.given else ""
         if self.points:
             where = "points in {1}D, {0} in the first".format(*self.points(0).shape)
         else:
@@ -136,8 +147,10 @@ class Dataset:
     def cached(self) -> "Dataset":
         """Keep about CACHED_BYTES of the trajectories that were read last in memory."""
         first = self[0]
-        remember = lru_cache(max(1, CACHED_BYTES // (first.values.nbytes + getattr(first.points, "nbytes", 0))))
-        return replace(self, read=remember(self.read), points=self.points and remember(self.points))
+        size = sum(part.nbytes for part in (first.values, first.points, first.given) if part is not None)
+        remember = lru_cache(max(1, CACHED_BYTES // size))
+        points, given = (lookup and remember(lookup) for lookup in (self.points, self.given))
+        return replace(self, read=remember(self.read), points=points, given=given)
 
     def in_units(self, units: Units) -> "Dataset":
         """Remove these offsets and scales, and convert to float32, as training needs."""
@@ -155,23 +168,24 @@ class Dataset:
     def pieces(self, spans: Sequence[Sequence[int]] | Int[np.ndarray, "piece 3"]) -> "Dataset":
         """Make a trajectory of each (row, first frame, end frame), in that row's environment."""
         rows, firsts, ends = np.array(spans, int).reshape(-1, 3).T
-        whole = replace(self, read=lru_cache(2)(self.read)).select(rows)
+        whole = replace(self, read=lru_cache(2)(self.read), given=self.given and lru_cache(2)(self.given)).select(rows)
         ends = np.minimum(ends, whole.frames)
 
         def cut(lookup: Callable[[int], np.ndarray], index: int) -> np.ndarray:
             return lookup(index)[firsts[index] : ends[index]]
 
-        times = whole.times and partial(cut, whole.times)
-        return replace(whole, frames=ends - firsts, read=partial(cut, whole.read), times=times)
+        times, given = (lookup and partial(cut, lookup) for lookup in (whole.times, whole.given))
+        return replace(whole, frames=ends - firsts, read=partial(cut, whole.read), times=times, given=given)
 
     def strided(self, stride: int) -> "Dataset":
         """Keep every `stride`-th frame."""
-        times, step = self.times, self.labels.time_step
+        times, given, step = self.times, self.given, self.labels.time_step
         return replace(
             self,
             frames=-(-self.frames // stride),
             read=lambda row: np.ascontiguousarray(self.read(row)[::stride]),
             times=times and (lambda row: times(row)[::stride]),
+            given=given and (lambda row: given(row)[::stride]),
             labels=replace(self.labels, time_step=step and step * stride),
         )
 

@@ -139,6 +139,7 @@ class Cases:
     def batches(self, samples: int) -> list[slice]:
         """Each fits the host's memory. They do not depend on the number of ranks, so neither do results."""
         frames = (samples + 1) * self.frames + self.examples * self.example_frames
+        frames += len(self.dataset.static + self.dataset.forcing) * (self.frames + self.examples * self.example_frames)
         size = int(np.clip(BATCH_BYTES // (8 * frames * self.dataset.read(self.rows[0])[0].size), 1, LARGEST_BATCH))
         return [slice(first, first + size) for first in range(0, len(self), size)]
 
@@ -149,6 +150,8 @@ class Cases:
     def _read(self, span: Span) -> Trajectory:
         piece = self.dataset[span.row].during(slice(span.first, span.end))
         values = piece.values.copy()  # a view would keep all of a long run in memory
+        if piece.given is not None:  # past the trajectory's end nothing is scored, and its last forcing goes on
+            piece = replace(piece, given=piece.given.take(range(max(self.frames, len(values))), 0, mode="clip"))
         return replace(piece, values=values, parameters={} if self.withholds_parameters else piece.parameters)
 
     def _case(self, rollout: Rollout) -> Case:

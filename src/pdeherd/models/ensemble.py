@@ -33,14 +33,17 @@ def _masked_points(problem: Problem, inputs: int) -> Bool[Tensor, "#channel #poi
 
 
 def extrapolating(model: "Model", problem: Problem, prompt: Prompt, ensemble: Paths) -> Paths:
-    """Widen the ensemble of parameters that lie outside the training range by the share e of its width.
+    """Widen the ensemble of known inputs that lie outside the training range by the share e of its width.
 
-    The forecast differs from that of the nearest trained parameters by about e, and what the model misses grows as e
+    The forecast differs from that of the nearest trained inputs by about e, and what the model misses grows as e
     squared. So e times that difference is added to the spread, and at most all of it.
     """
-    if not (excess := model.known.excess(problem.history.parameters)) or not model.calibration.is_fitted:
+    if (
+        not (excess := model.known.excess(problem.history.parameters, problem.history.given))
+        or not model.calibration.is_fitted
+    ):
         return ensemble
-    nearest = replace(prompt.history, parameters=model.known.nearest_trained(problem.history.parameters))
+    nearest = model.known.nearest_trained(prompt.history)
     (path,) = model.sample_paths([replace(prompt, history=nearest)], ensemble.shape[1], [0.0])
     added = min(excess, 1.0) * spread_of(ensemble[:1] - path.float().cpu())
     return torch.cat([ensemble[:1], widened(ensemble[1:], spread_of(ensemble[1:]).hypot(added))])

@@ -1,6 +1,7 @@
 """From a caller's arguments to trajectories in the model's order, with warnings where they are unusual."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from os import PathLike
@@ -12,6 +13,7 @@ import numpy as np
 from pdeherd.data.alignment import Alignment, is_even
 from pdeherd.data.dataset import Dataset, Points, Trajectory, component_names
 from pdeherd.data.frame_format import FrameFormat
+from pdeherd.models.given_parser import GivenParser
 from pdeherd.models.inputs import Given, as_numbers, channel_count, is_source, opened, trajectories, unbroken
 from pdeherd.models.known_inputs import KnownInputs
 from pdeherd.runtime.errors import PdeherdError
@@ -62,18 +64,22 @@ class InputParser:
         return self.any_axes[0] if self.any_axes else self.frame.axes or len(self.frame.grid)
 
     def read(
-        self, history: Any, examples: Any, points: Any = None, key: str | None = None, parameters: Any = None
+        self,
+        history: Any,
+        examples: Any,
+        points: Any = None,
+        key: str | None = None,
+        parameters: Any = None,
+        static: Any = None,
+        forcing: Any = None,
     ) -> tuple[Trajectory, Trajectory, Alignment, list[Trajectory]]:
         """Returns the history as given, the history in the model's order, their alignment, and the examples.
 
-        `parameters` take the place of those that the history holds.
+        `parameters`, `static` and `forcing` take the place of those that the history holds.
         """
         self.known.require_known(told := {} if parameters is None else parameters)
         untold = [name for name in self.known.names if name not in told]
-        places, given = (
-            self.points(points, "points"),
-            opened(history, "history", key, self.frame.labels, parameters=untold),
-        )
+        places, given = self.points(points, "points"), self._open(history, "history", key, untold)
         sources, axes = self._opened(examples, key), self._space_axes(given, places)
         is_array_of_points = isinstance(given, list) and not is_source(history) and given[0].ndim == 3
         if self.frame.axes > 1 and places is None and is_array_of_points:
@@ -88,10 +94,11 @@ class InputParser:
 
             if len(files_of(Path(examples))) == len(arrays):  # each file is an example, and not a field
                 sources = [[array] for array in arrays]
-        own = self._latest(self._named(trajectories(given, "history", axes, channels), given, key), places)
+        stretches = self._named(trajectories(given, "history", axes, channels), given, key)
+        own = self._latest(stretches, places)
         if self.any_axes:
             self.frame = self.frame_for(format_of(own), "history")
-        known, alignment = self._aligned(own, "history")
+        known, alignment = self._aligned(own, "history", static, forcing, len(stretches[-1].values) - len(own.values))
         known = replace(known, parameters=self.known.checked(known.parameters | dict(told), is_required=False))
         return own, known, alignment, self._examples(sources, axes, places, known, key)
 
@@ -142,13 +149,19 @@ class InputParser:
         self.warnings += [text for text in alignment.differences if text not in self.warnings]
         return alignment
 
+    def _open(self, source: Any, name: str, key: str | None, parameters: Sequence[str] = ()) -> Given:
+        known = self.known
+        return opened(
+            source, name, key, self.frame.labels, parameters=parameters, static=known.static, forcing=known.forcing
+        )
+
     def _opened(self, examples: Any, key: str | None) -> list[Given]:
         if examples is None:
             return []
         is_list = isinstance(examples, list | tuple)
         if not (is_list and all(is_source(each) or hasattr(each, "shape") for each in examples)):
-            return [opened(examples, "examples", key, self.frame.labels)]
-        return [opened(each, f"examples[{index}]", key, self.frame.labels) for index, each in enumerate(examples)]
+            return [self._open(examples, "examples", key)]
+        return [self._open(each, f"examples[{index}]", key) for index, each in enumerate(examples)]
 
     def _named(self, found: list[Trajectory], given: Given, key: str | None) -> list[Trajectory]:
         """Bare arrays that `key` calls by the names of the model's fields are matched by those."""
@@ -170,7 +183,9 @@ class InputParser:
             raise PdeherdError("A field is NaN all over the last frame of history. End the history before that frame.")
         return unbroken(history)[-1]
 
-    def _aligned(self, trajectory: Trajectory, source: str) -> tuple[Trajectory, Alignment]:
+    def _aligned(
+        self, trajectory: Trajectory, source: str, static: Any = None, forcing: Any = None, skipped: int = 0
+    ) -> tuple[Trajectory, Alignment]:
         frame, points = self.frame, trajectory.points
         if points is not None:
             if trajectory.values.ndim != 3 or trajectory.values.shape[2] != len(points):
@@ -187,7 +202,9 @@ class InputParser:
             )
         if source != "history" and values.shape[1] != len(frame.fields):
             raise PdeherdError(f"{source} lacks its solution: it needs all of {', '.join(frame.fields)}.")
-        return replace(trajectory, values=values, points=points, fields=frame.fields), alignment
+        trajectory = replace(trajectory, values=values, points=points, fields=frame.fields)
+        given = GivenParser(frame, self.known, trajectory, alignment, source, skipped).given(static, forcing)
+        return replace(trajectory, given=given, given_names=self.known.given_names), alignment
 
     def _examples(
         self, sources: list[Given], axes: int, points: Points | None, history: Trajectory | None, key: str | None

@@ -1,8 +1,8 @@
-"""What a model is told beside the fields: the names of its parameters, and their ranges in the training data."""
+"""What a model is told beside the fields: its parameters, static fields and forcing, with their training ranges."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,16 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pdeherd.data.dataset import Dataset, Parameters
+from pdeherd.data.dataset import Dataset, Parameters, Values
+from pdeherd.data.observation import Observation
 from pdeherd.models.inputs import as_numbers
 from pdeherd.runtime.errors import PdeherdError, unknown
 
 ByParameter = Float[Tensor, "*lead parameter"]
 DECADE = 10
 ROUNDING = 1e-6  # of the range, by which a value may lie outside it
+SAMPLED_TRAJECTORIES, USUAL_EXCESS = 64, 0.2
+WIDEST_RANGE = 8  # of a scaled channel: a source in a few points has a small deviation
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,39 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class GivenChannel:
+    """A static field or a forcing, as it is in some of the training trajectories."""
+
+    name: str
+    is_forcing: bool
+    low: float
+    high: float
+    mean: float
+    scale: float
+
+    @classmethod
+    def all_of(cls, train: Dataset) -> tuple["GivenChannel", ...]:
+        if not train.given:
+            return ()
+        rows, names = train.spaced_rows(SAMPLED_TRAJECTORIES), train.static + train.forcing
+        sample = (train.given(row).swapaxes(0, 1).reshape(len(names), -1).astype(float) for row in rows)
+        summaries = [[each(part, 1) for each in (np.nanmin, np.nanmax, np.nanmean, np.nanvar)] for part in sample]
+        lows, highs, means, variances = np.swapaxes(summaries, 0, 1)
+        low, high, deviation = lows.min(0), highs.max(0), np.sqrt(variances.mean(0) + means.var(0))
+        scale = np.where(high > low, np.maximum(deviation, (high - low) / WIDEST_RANGE), 1)
+        columns = np.stack([low, high, means.mean(0), scale], 1).tolist()
+        return tuple(cls(name, name in train.forcing, *own) for name, own in zip(names, columns, strict=True))
+
+    def excess(self, values: np.ndarray) -> float:
+        """In widths of the training range. A random field is often a little beyond the extremes of a sample."""
+        beyond = max(self.low - np.nanmin(values), np.nanmax(values) - self.high) / (self.high - self.low or 1)
+        return float(beyond) if beyond > USUAL_EXCESS else 0.0
+
+
+@dataclass(frozen=True)
 class KnownInputs:
     parameters: tuple[Parameter, ...] = ()
+    given: tuple[GivenChannel, ...] = ()  # the static fields come first
 
     @classmethod
     def of(cls, train: Dataset) -> "KnownInputs":
@@ -72,11 +106,32 @@ class KnownInputs:
                 f"The parameter {each.name} is {each.low:g} in every training run, so its effect cannot be learnt. "
                 "Leave it out of data.parameters, or add runs with other values."
             )
-        return cls(parameters)
+        return cls(parameters, GivenChannel.all_of(train))
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "KnownInputs":
-        return cls(tuple(Parameter(**each) for each in content.get("parameters", ())))
+        parameters = tuple(Parameter(**each) for each in content.get("parameters", ()))
+        return cls(parameters, tuple(GivenChannel(**each) for each in content.get("given", ())))
+
+    @property
+    def static(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.given if not each.is_forcing)
+
+    @property
+    def forcing(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.given if each.is_forcing)
+
+    @property
+    def given_names(self) -> tuple[str, ...]:
+        return self.static + self.forcing
+
+    def require_forcing(self, frames: int, history: int, steps: int) -> None:
+        if self.forcing and frames < history + steps:
+            raise PdeherdError(
+                f"The forcing {', '.join(self.forcing)} has {frames} frame(s) from the start of the history, and "
+                f"{history} frame(s) of history with {steps} step(s) need {history + steps}. "
+                "Give a longer forcing=, or ask for fewer steps."
+            )
 
     @property
     def names(self) -> list[str]:
@@ -129,17 +184,35 @@ class KnownInputs:
             )
         return {} if lacking else {each.name: each.checked(given[each.name]) for each in self.parameters}
 
-    def excess(self, parameters: Parameters) -> float:
-        return max((each.excess(parameters[each.name]) for each in self.parameters if parameters), default=0.0)
+    def _excesses(self, parameters: Parameters, given: Values | None) -> dict[str, float]:
+        """Of each input that lies outside the training range, under the start of a sentence that says so."""
+        found: list[tuple[str, Parameter | GivenChannel, float]] = []
+        for each in self.parameters if parameters else ():
+            found.append((f"{each.name} = {parameters[each.name]:g}", each, each.excess(parameters[each.name])))
+        for channel, values in zip(self.given, () if given is None else given.swapaxes(0, 1), strict=False):
+            subject = f"{channel.name}, from {np.nanmin(values):g} to {np.nanmax(values):g},"
+            found.append((subject, channel, channel.excess(values)))
+        return {
+            f"{subject} lies outside the training range, from {own.low:g} to {own.high:g}": excess
+            for subject, own, excess in found
+            if excess
+        }
 
-    def nearest_trained(self, parameters: Parameters) -> Parameters:
-        return {each.name: min(max(parameters[each.name], each.low), each.high) for each in self.parameters}
+    def excess(self, parameters: Parameters, given: Values | None = None) -> float:
+        return max(self._excesses(parameters, given).values(), default=0.0)
 
-    def outside(self, parameters: Parameters) -> list[str]:
-        """A sentence for each value that lies outside the training range."""
-        return [
-            f"{each.name} = {parameters[each.name]:g} lies outside the training range, from {each.low:g} to "
-            f"{each.high:g}. The model extrapolates, and its error bars have been widened."
+    def outside(self, parameters: Parameters, given: Values | None = None) -> list[str]:
+        """A sentence for each input that lies outside the training range."""
+        consequence = "The model extrapolates, and its error bars have been widened."
+        return [f"{fact}. {consequence}" for fact in self._excesses(parameters, given)]
+
+    def nearest_trained(self, told: Observation) -> Observation:
+        parameters = {
+            each.name: min(max(told.parameters[each.name], each.low), each.high)
             for each in self.parameters
-            if parameters and each.excess(parameters[each.name])
-        ]
+            if told.parameters
+        }
+        if told.given is None:
+            return replace(told, parameters=parameters)
+        channels = [own.clamp(each.low, each.high) for each, own in zip(self.given, told.given.unbind(1), strict=True)]
+        return replace(told, parameters=parameters, given=torch.stack(channels, 1))

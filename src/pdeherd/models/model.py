@@ -122,6 +122,12 @@ class Model(ABC):
         if self.known.parameters:
             self.known.checked(dataset.parameters(0) if dataset.parameters else {}, self.needs_parameters)
         self.known.require_known(dataset.parameters(0) if dataset.parameters else {})
+        for kind in ("static", "forcing"):
+            if (own := getattr(dataset, kind)) != (wanted := getattr(self.known, kind)):
+                raise PdeherdError(
+                    f"The model was trained with data.{kind}={','.join(wanted) or 'null'}, and {dataset.name} is read "
+                    f"with {','.join(own) or 'null'}. Use the same, in that order."
+                )
         return aligned(dataset, parser.frame)
 
     def samples_for_mean(self, samples: int) -> int:
@@ -138,6 +144,8 @@ class Model(ABC):
         temperature: float | None = None,
         *,
         parameters: Mapping[str, float] | None = None,
+        static: Any = None,
+        forcing: Any = None,
         points: Any = None,
         queries: Any = None,
         embedding: Any = None,
@@ -147,11 +155,11 @@ class Model(ABC):
         """Predict the `steps` frames after `history`, by default to the end of the training window.
 
         The history, and each example (another trajectory of the same physics), may be a path, an xarray object, a
-        dataset or an array of [time, channel, *space], in the data's own units. `parameters` are the known numbers of
-        the run, if the model was trained with some. docs/python.md has the rest.
+        dataset or an array of [time, channel, *space], in the data's own units. `parameters`, `static` and `forcing`
+        are the known inputs that the model was trained with. docs/python.md and docs/known-inputs.md have the rest.
         """
         parser = self.input_parser()
-        given, known, alignment, examples = parser.read(history, examples, points, key, parameters)
+        given, known, alignment, examples = parser.read(history, examples, points, key, parameters, static, forcing)
         problem = Problem(known, examples, seed, parser.points(queries, "queries"), embedding)
         self.known.checked(known.parameters, self.needs_parameters or not (problem.examples or len(known.values) > 1))
         steps = self._default_steps(problem) if steps is None else steps
@@ -159,6 +167,9 @@ class Model(ABC):
         check_request(steps, samples, seed, temperature, size)
         if self.is_single and steps > 1:
             raise PdeherdError(f"This model gives one solution, and not {steps} steps. Leave out steps.")
+        if known.given is not None:
+            self.known.require_forcing(len(known.given), len(known.values), steps)
+            problem = replace(problem, history=replace(known, given=known.given[: len(known.values) + steps]))
         (result,) = self.forecast_all([problem], steps, samples, temperature, self_test)
         if isinstance(result, Runaway):
             raise result
@@ -287,7 +298,7 @@ class Model(ABC):
                 continue
             if samples > 1 and temperature != 0:
                 ensemble = extrapolating(self, problem, prompt, ensemble)
-            warnings += self.known.outside(problem.history.parameters)
+            warnings += self.known.outside(problem.history.parameters, problem.history.given)
             if is_tested:
                 ensemble, found = widened_by(self, test, own, prompt, ensemble)
                 warnings += found

@@ -56,6 +56,8 @@ def _own_trajectories(model: "Model", problems: Sequence[Problem]) -> list[Traje
     """Each history with its forecast, as long as the example, so that the two can change places."""
     longest = max(model.window, model.fewest_example_frames)
     lengths = [min(len(problem.examples[0].values), longest) for problem in problems]
+    if model.known.forcing:  # a forecast ends where that does
+        lengths = [min(end, len(each.history.given)) for end, each in zip(lengths, problems, strict=True)]  # type: ignore[arg-type]
     asked = [
         (replace(each, queries=None), max(1, end - len(each.history.values)))
         for each, end in zip(problems, lengths, strict=True)

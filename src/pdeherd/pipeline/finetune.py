@@ -7,7 +7,6 @@ import torch
 from pdeherd.config.registry import HEADS
 from pdeherd.config.settings import Settings
 from pdeherd.data.frame_format import FrameFormat
-from pdeherd.data.symmetry import Symmetries
 from pdeherd.evaluation import measuring
 from pdeherd.evaluation.report import Report
 from pdeherd.models import storage
@@ -15,7 +14,7 @@ from pdeherd.models.backbone.lora import add_lora, merge_lora
 from pdeherd.models.head_model import HeadModel
 from pdeherd.models.heads.context_encoder import ContextEncoder
 from pdeherd.models.heads.head import Head, HeadConfig
-from pdeherd.models.heads.task import HeadTask
+from pdeherd.models.heads.task import HeadTask, symmetries_of
 from pdeherd.models.known_inputs import KnownInputs
 from pdeherd.pipeline.pretrained import Pretrained
 from pdeherd.pipeline.run import Run
@@ -63,7 +62,9 @@ class HeadRun(Run):
             raise PdeherdError(f"{recipe} needs the whole mesh, so data.observed must be 1. train.points samples it.")
         if train.parameters and self.kind.reads_parameters and self.pretrained:
             raise PdeherdError(f"With backbone=, {recipe} takes no data.parameters. Leave out one of the two.")
-        Symmetries.of(self.settings.data, FrameFormat.of(train))  # refuses before a tokenizer is trained
+        symmetries_of(
+            self.settings.data, FrameFormat.of(train), train.static + train.forcing
+        )  # refuses before a tokenizer is trained
 
     def _context_encoder(self, pretrained: Pretrained) -> ContextEncoder:
         finetune, description = self.settings.finetune, pretrained.description

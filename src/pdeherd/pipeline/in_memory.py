@@ -72,6 +72,7 @@ def _hold(source: Any, settings: FileSettings) -> InMemory:
             trajectory = dataset[row]
             for part in (trajectory.values, trajectory.points, trajectory.times):
                 digest.update(b"" if part is None else np.ascontiguousarray(part).data)
+            digest.update(b"" if trajectory.given is None else np.ascontiguousarray(trajectory.given).data)
             digest.update(np.array([*trajectory.parameters.values()]).data)
             show(row + 1, len(dataset))
     shape = dataset.fields, dataset.grid, dataset.periodic, dataset.frames.tolist(), dataset.environment.tolist()

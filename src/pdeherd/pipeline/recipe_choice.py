@@ -29,6 +29,7 @@ OVERRULING = (
 )
 NAMING, VIEWS = ("path", "equation", "physics", "label"), ("observed", "ends_only")
 FOR_AIRFOILS, FOR_SERIES, FOR_STEADY, FOR_POINTS = "infinity", "timeflow", "ipot_steady", "coral_dynamics"
+FOR_GIVEN_FIELDS = "operator"
 
 
 def suited_to_data(overrides: Mapping[str, Any]) -> Values:
@@ -97,6 +98,8 @@ def _fitting(data: DataSettings) -> str:
     from pdeherd.pipeline.splits import AIRFOILS
     from pdeherd.pipeline.user_data import AIRFRANS
 
+    if data.static or data.forcing:
+        return FOR_GIVEN_FIELDS
     if data.path:
         dataset = _training_data(data)
         if dataset.layout == AIRFRANS:

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from pdeherd.config.registry import HEADS
 from pdeherd.config.settings import Settings, check_batch, shareable
 from pdeherd.evaluation.calibration import calibrate
 from pdeherd.evaluation.plots import loss_figure
@@ -38,6 +39,15 @@ from pdeherd.training.task import Task
 from pdeherd.training.tracking import Tracker, read_metrics
 
 
+def _require_reader_of_given(settings: Settings) -> None:
+    keys = [key for key in ("static", "forcing") if any(getattr(data, key) for data in settings.datasets)]
+    if keys and (settings.backbone or not (settings.head.kind and HEADS[settings.head.kind].reads_given)):
+        raise PdeherdError(
+            f"recipe={settings.recipe}{' with backbone=' * bool(settings.backbone)} cannot use data.{keys[0]}. "
+            "Use recipe=operator without a backbone, or leave out the key."
+        )
+
+
 class Run(ABC):
     """A subclass builds the stages before training, and says what is trained and how it is measured."""
 
@@ -52,6 +62,7 @@ class Run(ABC):
         self.settings, self.described, self.world = settings, settings, world
         self.folder = folder = settings.folder
         self.training = settings.train  # the stages before may shorten it
+        _require_reader_of_given(settings)
         check_batch(settings.train, world.size, "train")
         check_batches_are_possible(settings, world)
         if settings.hub.repo:

@@ -6,8 +6,9 @@ from pathlib import Path
 from pdeherd.config.settings import FileSettings
 from pdeherd.data.dataset import Dataset
 from pdeherd.data.readers.containers import XDMF_SUFFIXES, Container, is_case_folder
+from pdeherd.data.readers.given import given_arrays, with_given_apart
 from pdeherd.data.readers.joining import join
-from pdeherd.data.readers.keys import UnknownKey, matches, split_keys, with_fields, with_key
+from pdeherd.data.readers.keys import UnknownKey, channels_named, matches, split_keys, with_fields, with_key
 from pdeherd.data.readers.labelled import is_labelled, labelled_part
 from pdeherd.data.readers.layouts import public_layout
 from pdeherd.data.readers.parameters import with_stored_numbers
@@ -37,6 +38,7 @@ def read_arrays(name: str, containers: list[Container], settings: FileSettings, 
         for done, container in enumerate(containers, 1):
             own = [key for key in keys if not is_spread or matches(container.arrays(), key)]
             found.update(own)
+            own = own or ([*given_arrays(container.arrays(), settings)] if is_spread else [])
             if own or not is_spread or not is_labelled(container.arrays()):
                 may_be_step = len(containers) > 1 and not apart
                 parts += _parts(container, with_key(settings, own or keys), may_be_step)
@@ -48,13 +50,15 @@ def read_arrays(name: str, containers: list[Container], settings: FileSettings, 
         raise UnknownKey(f"key={lacking[0]} names no array of {name}. It holds: {held}.", lacking[0])
     if skipped:
         say(f"Files without {settings.key} are not read: {len(skipped)} of {len(containers)}, such as {skipped[0]}.")
+    static = split_keys(settings.static)
     changing = {field for part in parts if part.labels.time for field in part.fields}
     if changing and not keys:  # a file of static fields is read only on request
+        changing |= {part.fields[at] for part in parts for key in static for at in channels_named(part.fields, key)}
         parts = [part for part in parts if part.length > 1 or changing & set(part.fields)]
     are_steps = all(part.length == len(part) == 1 and not part.labels.time for part in parts)
     if are_steps and len(parts) > 1 and not (apart or settings.inputs):
         parts = as_steps(parts, [Path(part.path).stem for part in parts])
-    dataset = join(name, parts, settings.stride, apart, split_keys(settings.parameters))
+    dataset = with_given_apart(join(name, parts, settings.stride, apart, split_keys(settings.parameters)), settings)
     if is_spread and len(keys) > 1 and dataset.labels.names_fields:  # the fields came in the order of the files
         ordered = with_fields(dataset, keys)
         return ordered if ordered and sorted(ordered.fields) == sorted(dataset.fields) else dataset

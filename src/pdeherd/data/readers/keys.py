@@ -98,7 +98,7 @@ def read_by_key(read: Callable[[FileSettings], Dataset], settings: FileSettings)
 
 def with_fields(dataset: Dataset, keys: list[str]) -> Dataset | None:
     """Keep the input fields and the channels that the keys name, in that order. Return None if one names nothing."""
-    found = [_channels_named(dataset.fields, key) for key in keys]
+    found = [channels_named(dataset.fields, key) for key in keys]
     if not all(found):
         return None
     channels = [*range(dataset.inputs), *(channel for each in found for channel in each)]
@@ -108,7 +108,7 @@ def with_fields(dataset: Dataset, keys: list[str]) -> Dataset | None:
     return replace(dataset, fields=fields, read=lambda row: dataset.read(row).take(channels, 1))
 
 
-def _channels_named(fields: tuple[str, ...], key: str) -> list[int]:
+def channels_named(fields: tuple[str, ...], key: str) -> list[int]:
     """The channel of this name, or else all the channels of the array of this name."""
     name = re.escape(key := key.rpartition("/")[2])
     patterns = (name, f"(?i){name}", f"(?i){name}_.+", re.escape(key.removesuffix("_real")))

@@ -11,6 +11,7 @@ from pdeherd.data.readers import axes
 from pdeherd.data.readers.axes import SPACE, letter_of, role_of
 from pdeherd.data.readers.containers import Container, Labelled, whole
 from pdeherd.data.readers.decoding import text, text_attributes, texts
+from pdeherd.data.readers.given import given_arrays
 from pdeherd.data.readers.keys import choose_keys, listing, split_keys
 from pdeherd.data.readers.parameters import labelled_numbers
 from pdeherd.data.readers.part import Part
@@ -18,6 +19,7 @@ from pdeherd.data.readers.variables import ENVIRONMENT_NAMES, Variable, assemble
 from pdeherd.runtime.errors import PdeherdError
 
 Roles = dict[str, str]  # the letter of each dimension, which is empty where it is unknown
+LABELLED = "labelled arrays"  # the layout
 _SPACE = ("x", "y", "z", SPACE)
 
 
@@ -31,7 +33,9 @@ def labelled_part(container: Container, settings: FileSettings) -> Part:
     arrays: Any = container.arrays()
     dataset, source, known = arrays.dataset, container.name, _known_roles(arrays.dataset)
     inputs, places = (choose_keys(source, arrays, keys) if keys else [] for keys in (settings.inputs, settings.points))
-    names = choose_keys(source, arrays, settings.key) if settings.key else _possible_fields(dataset, inputs + places)
+    given = [*given_arrays(arrays, settings)]
+    taken = inputs + places + given
+    names = choose_keys(source, arrays, settings.key) if settings.key else possible_fields(dataset, taken) or given
     if not names:
         raise PdeherdError(f"{source} has no variable that could be a field. {listing(arrays)} Name one with key.")
 
@@ -50,7 +54,8 @@ def labelled_part(container: Container, settings: FileSettings) -> Part:
     if not settings.key:
         peers = [name for name in names if rank(name)[:3] == rank(main)[:3] or {*space, time} <= {*arrays[name].dims}]
         names = [name for name in peers if time is None or time in arrays[name].dims]
-    names = inputs + names
+    is_alone = len(inputs + names) == 1 and not set(names) & set(given)
+    names = [*inputs, *names, *(name for name in given if name not in names)]
     letters = {dim: "c" for dim, role in known.items() if role == "c" or dataset.sizes[dim] == 1}
     letters |= {dim: role for dim, role in known.items() if role in ("e", "n") and role not in roles.values()}
     letters |= roles | dict(zip(space, "xyz", strict=False))
@@ -60,7 +65,7 @@ def labelled_part(container: Container, settings: FileSettings) -> Part:
             "Choose fields on one grid with key (data.key= on the command line)."
         )
 
-    variables = [_variable(dataset, name, letters, is_alone=len(names) == 1) for name in names]
+    variables = [_variable(dataset, name, letters, is_alone and name not in given) for name in names]
     grid = _space_axes(arrays, {dim: known[dim] if known[dim] in _SPACE else roles[dim] for dim in space})
     clock = (_time_coordinate(dataset, time) or time) if time else _scalar_time(dataset)
     scalars = {name: each for name, each in dataset.coords.items() if each.size == 1 and role_of(name, each) != "t"}
@@ -69,7 +74,7 @@ def labelled_part(container: Container, settings: FileSettings) -> Part:
     environment, asked = _environments(arrays, runs), split_keys(settings.parameters)
     part = assemble(
         container,
-        "labelled arrays",
+        LABELLED,
         variables,
         len(inputs),
         environment,
@@ -90,7 +95,7 @@ def labelled_part(container: Container, settings: FileSettings) -> Part:
     return part
 
 
-def _possible_fields(dataset: Any, taken: list[str]) -> list[str]:
+def possible_fields(dataset: Any, taken: list[str]) -> list[str]:
     """Every numeric variable but the coordinates and the bounds of their cells."""
     bounds = [text(each.attrs.get(to, "")) for each in dataset.variables.values() for to in ("bounds", "climatology")]
     others = {*taken, *bounds, *ENVIRONMENT_NAMES}

@@ -12,6 +12,7 @@ from pdeherd.config.settings import FileSettings
 from pdeherd.data.labels import Axis
 from pdeherd.data.readers.containers import Arrays, Container, Labelled, whole
 from pdeherd.data.readers.decoding import text, texts
+from pdeherd.data.readers.given import given_arrays, given_variable
 from pdeherd.data.readers.keys import choose_keys
 from pdeherd.data.readers.part import Part
 from pdeherd.data.readers.reader import natural_order
@@ -28,9 +29,13 @@ def public_layout(container: Container, settings: FileSettings) -> list[Part]:
         return []
 
     def part(layout: str, variables: list[Variable], inputs: int = 0, **others: Any) -> Part:
+        known, main = {each.key: each for each in variables}, variables[inputs]
         if settings.key:
-            known, keys = {each.key: each for each in variables}, choose_keys(container.name, arrays, settings.key)
+            keys = choose_keys(container.name, arrays, settings.key)
             variables = variables[:inputs] + [known.get(key, Variable(key, variables[-1].axes)) for key in keys]
+        for key, kind in given_arrays(arrays, settings).items():
+            if key not in [each.key for each in variables]:
+                variables = [*variables, known.get(key) or given_variable(arrays, key, kind, main)]
         return assemble(container, layout, variables, inputs, **others)
 
     parts = the_well(arrays, part) or pdebench(arrays, part) or mp_pde(arrays, part) or states(arrays, part)

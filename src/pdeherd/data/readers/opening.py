@@ -19,6 +19,7 @@ from pdeherd.data.readers.arrays import Grids, read_arrays
 from pdeherd.data.readers.containers import ROW_TIMES, Container
 from pdeherd.data.readers.decoding import as_real, decoded, is_real
 from pdeherd.data.readers.finding import files_by_split, files_of
+from pdeherd.data.readers.given import with_given_apart
 from pdeherd.data.readers.joining import side_by_side
 from pdeherd.data.readers.keys import choose_keys, matches, read_by_key, split_keys, with_key
 from pdeherd.data.readers.labelled import is_labelled
@@ -48,6 +49,8 @@ def open_dataset(
     *,
     path: Source = None,
     parameters: str | Sequence[str] | None = None,
+    static: str | Sequence[str] | None = None,
+    forcing: str | Sequence[str] | None = None,
 ) -> Dataset:
     """Open trajectories from a path, a glob, an xarray object, a `datasets.Dataset`, an array, or a list of these.
 
@@ -56,11 +59,12 @@ def open_dataset(
     of `per_environment` trajectories, or else come from the file; failing that, each run of files is one. `periodic`
     is one flag, a flag for each axis, or the names of the periodic axes. `inputs` names the input fields of a
     steady problem, and `points` the array with the coordinates of scattered points. `parameters` names the known
-    numbers of each run. `options` are the settings of a plugin's reader, and `path` is another name for `source`.
+    numbers of each run, and `static` and `forcing` the fields that are given and not forecast.
+    `options` are the settings of a plugin's reader, and `path` is another name for `source`.
     """
     chosen: dict[str, Any] = {"key": key, "axes": axes, "inputs": inputs, "points": points, "stride": stride}
     chosen |= {"per_environment": per_environment, "series_rows": series_rows, "options": options or {}}
-    chosen |= {"parameters": parameters}
+    chosen |= {"parameters": parameters, "static": static, "forcing": forcing}
     settings = check(FileSettings, chosen | {"periodic": [periodic] if isinstance(periodic, str) else periodic})
     return read_source(path if source is None else source, settings)
 
@@ -194,7 +198,7 @@ def _with_overrides(dataset: Dataset, settings: FileSettings) -> Dataset:
                 f"per_environment={settings.per_environment}. Check that setting and the axes."
             )
         dataset = replace(dataset, environment=np.arange(len(dataset)) // settings.per_environment)
-    return grouped_by_parameters(dataset, split_keys(settings.parameters))
+    return grouped_by_parameters(with_given_apart(dataset, settings), split_keys(settings.parameters))
 
 
 def _periodic(dataset: Dataset, asked: bool | list[bool] | list[str]) -> tuple[bool, ...]:

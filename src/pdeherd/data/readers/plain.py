@@ -8,6 +8,7 @@ from pdeherd.data.labels import Axis
 from pdeherd.data.readers import axes
 from pdeherd.data.readers.containers import Arrays, Container, Unnamed, whole
 from pdeherd.data.readers.decoding import text, text_attributes, texts
+from pdeherd.data.readers.given import given_arrays, given_variable
 from pdeherd.data.readers.joining import one_after_another
 from pdeherd.data.readers.keys import choose_keys, listing, split_keys
 from pdeherd.data.readers.part import Part
@@ -23,9 +24,11 @@ def plain_parts(container: Container, settings: FileSettings, may_be_step: bool)
     if settings.key and "*" in settings.key:
         return _matching_parts(container, settings, split_keys(settings.key.lower()))
     inputs, places = (choose_keys(source, arrays, keys) if keys else [] for keys in (settings.inputs, settings.points))
-    others = {name: array for name, array in arrays.items() if name not in inputs + places}
+    given = given_arrays(arrays, settings)
+    others = {name: array for name, array in arrays.items() if name not in (*inputs, *places, *given)}
     keys = inputs + choose_keys(source, others, settings.key)
     variables = [_variable(source, arrays, key, settings, may_be_step) for key in keys]
+    variables += [given_variable(arrays, key, kind, variables[-1]) for key, kind in given.items()]
     return [_part(container, arrays, "arrays", variables, settings, len(inputs))]
 
 

@@ -23,14 +23,19 @@ def in_time_units(part: Part, other: Part) -> Part:
         return part
     if not np.isfinite(part.times).all():
         raise PdeherdError(f"Some frames of {part.name} have no time. Mend or remove them.")
+    return replace(part.with_labels(time=clock), times=converted_times(part.times, own, clock, part.name, other.name))
+
+
+def converted_times(times: Times, own: Axis, clock: Axis, source: str, target: str) -> Times:
+    """From the units and the reference date of `own` to those of `clock`."""
     units = [axis.attributes.get("units", "").strip() for axis in (own, clock)]
     calendars = [axis.attributes.get("calendar", "standard").lower() for axis in (own, clock)]
-    starts, times = [unit.partition(" since ")[2] for unit in units], part.times
+    starts = [unit.partition(" since ")[2] for unit in units]
     is_same_calendar = calendars[0] == calendars[1] or set(calendars) <= set(_GREGORIAN)
     if not is_same_calendar or (all(units) and units[0] != units[1]):
         refusal = PdeherdError(
-            f"Time is in '{units[0]}' ({calendars[0]}) in {part.name}, and in '{units[1]}' ({calendars[1]}) "
-            f"in {other.name}. Give the files the same units and calendar."
+            f"Time is in '{units[0]}' ({calendars[0]}) in {source}, and in '{units[1]}' ({calendars[1]}) "
+            f"in {target}. Give the files the same units and calendar."
         )
         if not (is_same_calendar and own.seconds and clock.seconds) or any(starts) != all(starts):
             raise refusal
@@ -38,7 +43,7 @@ def in_time_units(part: Part, other: Part) -> Part:
             times = (times * own.seconds + _seconds_between(starts, calendars[0])) / clock.seconds
         except ValueError as error:
             raise refusal from error
-    return replace(part.with_labels(time=clock), times=times)
+    return times
 
 
 def _seconds_between(starts: list[str], calendar: str) -> float:

@@ -110,6 +110,7 @@ class Head(nn.Module, ABC):
     needs_every_point: ClassVar[bool] = False
     most_examples: ClassVar[int] = 0  # that it reads itself, on a grid, when it has no backbone
     reads_parameters: ClassVar[bool] = False  # itself, from the batch and the history, and not in its condition
+    reads_given: ClassVar[bool] = False  # static fields and forcing, from an observation's `given`
     most_environments: int | None = None  # that it trains on, at even intervals
     episodes_per_row = 1  # how many of its rows count as one of `train.batch`
     # A function from a dataset to what the tokenizer is fitted to, if that is not the data as they are.

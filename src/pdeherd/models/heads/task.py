@@ -1,6 +1,7 @@
 """Training a head, alone or together with the backbone that conditions it."""
 
 import copy
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,11 +10,13 @@ import torch
 from jaxtyping import Shaped
 from torch import Tensor, nn
 
-from pdeherd.config.settings import Settings
+from pdeherd.config.settings import DataSettings, Settings
 from pdeherd.data.clouds import Samples
 from pdeherd.data.dataset import Dataset
+from pdeherd.data.frame_format import FrameFormat
 from pdeherd.data.observation import Observation
 from pdeherd.data.symmetry import Symmetries
+from pdeherd.data.units import Units
 from pdeherd.models.heads.context_encoder import ContextEncoder, example_tokens
 from pdeherd.models.heads.head import TOLD, BatchRow, CachedSplit, Episode, Head, spaced
 from pdeherd.runtime.acceleration import autocast_to, matmul_dtype
@@ -22,6 +25,14 @@ from pdeherd.runtime.errors import PdeherdError
 from pdeherd.training.task import Batch, Metrics, Split, Task
 
 UNPLACED_DRAWS = 3  # the most rows of environments without a place for each row of one with a place
+
+
+def symmetries_of(data: DataSettings, frame: FrameFormat, given: tuple[str, ...]) -> Symmetries:
+    """They act on the fields and then the given channels, whose vectors turn too."""
+    if given and (negating := [name for name in data.symmetries if "negate" in name]):
+        raise PdeherdError(f"The {negating[0]} symmetry does not say what becomes of {', '.join(given)}. Drop it.")
+    units = frame.units and Units(frame.units.offset + (0.0,) * len(given), frame.units.scale + (1.0,) * len(given))
+    return Symmetries.of(data, replace(frame, fields=frame.fields + given, units=units))
 
 
 class HeadTask(Task):
@@ -47,7 +58,7 @@ class HeadTask(Task):
         points = min(settings.train.points or samples.most_points, samples.most_points)
         self.splits = {split: CachedSplit(dataset, points, tokenize, path) for split, dataset in datasets.items()}
         head.start_from(self.splits["train"], samples)
-        self.symmetries = Symmetries.of(settings.data, head.frame)
+        self.symmetries = symmetries_of(settings.data, head.frame, head.config.known.given_names)
         self.queries = {split: self._queries(split, dataset) for split, dataset in datasets.items()}
         self._example = lru_cache(1 << 16)(self._tokenize_example)
         if attachment:
@@ -98,10 +109,10 @@ class HeadTask(Task):
         view_seed = rng.integers(1 << 62)
 
         def viewed(row: int, frames: int) -> Observation:
-            values = torch.from_numpy(dataset[row].values[start : start + frames])
-            return Observation(
-                self.symmetries.draw(np.random.default_rng(view_seed))(values) if self.symmetries else values
-            )
+            parts = [lookup(row)[start : start + frames] for lookup in (dataset.read, dataset.given) if lookup]
+            values, count = torch.from_numpy(np.concatenate(parts, 1, dtype=np.float32)), len(dataset.fields)
+            values = self.symmetries.draw(np.random.default_rng(view_seed))(values) if self.symmetries else values
+            return Observation(values[:, :count], given=values[:, count:] if dataset.given else None)
 
         observation = None if dataset.points else viewed(row, window)
         example = viewed([*others, row][0], window) if reads_example else None

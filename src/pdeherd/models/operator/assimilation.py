@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from pdeherd.data.dataset import Points, Trajectory
+from pdeherd.data.readers.given import require_given
 from pdeherd.models.bounds import Paths
 from pdeherd.models.error_bars import extrapolated, spread_of, widened
 from pdeherd.models.forecast import Forecast
@@ -57,13 +58,19 @@ def assimilated(
         raise PdeherdError(f"{other[0]} Give every trained step, with NaN where nothing was measured.")
     shown, told = [observed(each, units, False) for each in read], net.told(known.parameters, 1, is_required=False)
     is_masked = _mask(net, read if mask is None else parser.examples(mask, key=key), known)
-    measured = observed(known, units, False).values.to(is_masked.device).masked_fill(is_masked, torch.nan)
+    seen = observed(known, units, False)
+    measured = seen.values.to(is_masked.device).masked_fill(is_masked, torch.nan)
+    if known.given is not None:  # unlike the fields, they have to be known everywhere
+        model.known.require_forcing(len(known.given), 1, len(measured) - 1)
+        domain = np.where(is_masked.cpu(), np.nan, 0)[None]
+        require_given(known.given, domain, model.known.given_names, "observations")
     scale, of_user = head.scaling.scale, torch.tensor(units.scale or 1.0).to(head.scaling.scale)
     stated = _stated_noise(noise, model.frame.fields).to(scale) / of_user
     first = stated.fmax(FIRST_NOISE * scale).view_as(head.operator.extent)
     code = net.codes(shown, told)
     is_unknown = not shown and told is None and net.has_many_systems
     window = Window(head, measured, is_masked, first, shown, code, _directions(net) if is_unknown else code[:0])
+    window = replace(window, given=None if seen.given is None else seen.given.to(measured.device))
     central, drawn, misses = analysis(window, stated.nan_to_num().view_as(first), samples, seed)
 
     values = (central + _deviations(net, drawn).view_as(drawn).to(central)).masked_fill(is_masked, torch.nan)

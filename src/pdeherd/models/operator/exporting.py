@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from pdeherd.models.operator.given_tensors import stacked
 from pdeherd.models.operator.stepper import System
 from pdeherd.models.operator.surrogate import UNKNOWN_SYSTEM, Histories, Steps, Surrogate
 
@@ -23,8 +24,16 @@ class Program(nn.Module):
         super().__init__()
         self.net, self.system, self.fixed, self.steps = net, system, fixed, steps
 
-    def forward(self, history: Histories, parameters: dict[str, Float[Tensor, " batch"]] | None = None) -> Steps:
-        return self.net.continued(history, self.system or self._told_system(parameters or {}), self.steps)
+    def forward(
+        self,
+        history: Histories,
+        parameters: dict[str, Float[Tensor, " batch"]] | None = None,
+        static: dict[str, Float[Tensor, "batch *space"]] | None = None,
+        forcing: dict[str, Float[Tensor, "batch time *space"]] | None = None,
+    ) -> Steps:
+        by_name = {name: each[:, None] for name, each in (static or {}).items()} | (forcing or {})
+        given = stacked(self.net.model.known, by_name, history, self.steps) if by_name else None
+        return self.net.continued(history, self.system or self._told_system(parameters or {}), self.steps, given)
 
     def _told_system(self, fed: dict[str, Float[Tensor, " batch"]]) -> System:
         like = next(iter(fed.values()))
@@ -44,16 +53,21 @@ def exported(
     told = net.told({**parameters, **fed}, 1, is_required=False)
     if not fed:
         system = head.system_of(net.codes(shown, told), shown, frames - 1, steps)
-        system = head.with_substeps(system, shown[0].values[0]) if shown else replace(system, finer=1)
+        system = head.with_substeps(system, shown[0].during(slice(1))) if shown else replace(system, finer=1)
     if not shown and told is None and net.has_many_systems:
         warnings.warn(UNKNOWN_SYSTEM, stacklevel=2)
-    inputs: dict[str, Any] = {"parameters": {name: torch.full((TRACED_ROWS,), high) for name, high in fed.items()}}
+    inputs = {
+        "parameters": {name: torch.full((TRACED_ROWS,), high) for name, high in fed.items()},
+        "static": {name: torch.zeros(TRACED_ROWS, *frame.grid) for name in known.static},
+        "forcing": {name: torch.zeros(TRACED_ROWS, frames + steps, *frame.grid) for name in known.forcing},
+    }
+    inputs = {kind: by_name for kind, by_name in inputs.items() if by_name}
     history, by_row = torch.zeros(TRACED_ROWS, frames, *frame.shape), {0: torch.export.Dim("batch", min=1)}
-    shapes = {"history": by_row} | ({"parameters": dict.fromkeys(fed, by_row)} if fed else {})
+    shapes = {"history": by_row} | {kind: dict.fromkeys(by_name, by_row) for kind, by_name in inputs.items()}
     program = torch.export.export(
         Program(net, system, parameters, steps),
         (history.double() if frame.units else history,),
-        inputs if fed else {},
+        inputs,
         dynamic_shapes=shapes,
     )
     for node in program.graph.nodes:  # they hold paths on this machine

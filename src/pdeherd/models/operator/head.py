@@ -20,7 +20,7 @@ from pdeherd.models.inference import Fit
 from pdeherd.models.operator.fitting import deviations_at, fitted_codes
 from pdeherd.models.operator.grid import Fields, SpectralGrid
 from pdeherd.models.operator.linear_modes import LinearModes
-from pdeherd.models.operator.network import Codes, Operator, Sources
+from pdeherd.models.operator.network import Codes, Given, Operator, Sources
 from pdeherd.models.operator.parameter_codes import ParameterCodes
 from pdeherd.models.operator.sources import SharedSources
 from pdeherd.models.operator.statistics import Frames, Statistics, sampled_pairs, sampled_systems
@@ -48,13 +48,14 @@ class OperatorHead(Head):
     takes_steady: ClassVar[bool] = False
     most_examples: ClassVar[int] = 8
     reads_parameters: ClassVar[bool] = True
+    reads_given: ClassVar[bool] = True
     settings: OperatorSettings
     systems: Int[Tensor, ""]
 
     def __init__(self, config: HeadConfig, tokenizer: PointTokenizer | None) -> None:
         super().__init__(config, tokenizer)
         self.grid, self.scaling, size = SpectralGrid(self.frame), Scaling(self.frame), self.settings.code_size
-        self.operator = Operator(self.grid, self.settings)
+        self.operator = Operator(self.grid, self.settings, len(config.known.given))
         self.linear, self.sources = LinearModes(self.grid), SharedSources(self.grid)
         self.stepper = Stepper(self.operator, self.linear, self.sources)
         self.points = math.prod(self.grid.shape)
@@ -86,7 +87,8 @@ class OperatorHead(Head):
         self.operator.start_from(Statistics.of(self._normalised(sampled_pairs(split.dataset)), self.grid))
         if self.of_parameters:
             self.of_parameters.start_from(split.dataset)
-        if not self.is_attached:  # with a backbone it never sees the examples
+        # With a backbone it never sees the examples, and given channels act through the pointwise network.
+        if not (self.is_attached or self.operator.given):
             self._find_structure(split.dataset)
 
     def _find_structure(self, dataset: Dataset) -> None:
@@ -98,8 +100,19 @@ class OperatorHead(Head):
             systems = [list(map(self._scaled, each)) for each in sampled_systems(dataset, 8, 16, self.config.window)]
             self.linear.start_from(systems, bool(self.operator.has_places))
 
+    def normalised_given(self, given: Fields) -> Fields:
+        """From the user's units. Masked points get the mean."""
+        known, like = self.config.known.given, self.operator.extent
+        parts = torch.tensor([(each.mean, each.scale) for each in known], dtype=torch.float64, device=like.device)
+        mean, scale = parts.T.reshape(2, -1, *like.shape[1:])
+        return ((self.grid.cropped(given).to(like.device) - mean) / scale).to(like.dtype).nan_to_num()
+
     def _normalised(self, frames: Fields) -> Fields:
-        channel = self.grid.axes[0] - 1
+        """The fields may be followed by the given channels."""
+        channel, count = self.grid.axes[0] - 1, len(self.frame.fields)
+        if frames.shape[channel] > count:
+            fields, given = frames.tensor_split([count], channel)
+            return torch.cat([self._normalised(fields), self.normalised_given(given)], channel)
         return self.scaling.values(self.grid.cropped(frames).movedim(channel, -1)).movedim(-1, channel).contiguous()
 
     def restored(self, frames: Fields) -> Fields:
@@ -156,7 +169,7 @@ class OperatorHead(Head):
 
     def row(self, episode: Episode) -> BatchRow:
         assert episode.observation
-        values, rng = episode.observation.values, episode.rng
+        values, rng = episode.observation.with_given(), episode.rng
         steps = min(self.settings.rollout if episode.done >= self.settings.single_steps else 1, len(values) - 1)
 
         def drawn(steps: int) -> int:
@@ -172,7 +185,7 @@ class OperatorHead(Head):
         if episode.environment is not None or self.of_parameters:
             return row | {"system": torch.tensor(-1 if episode.environment is None else episode.environment)}
         count = min(len(values) - 1, 4 if self.sources else 1)
-        return row | {"transitions": consecutive(episode.example.values, drawn(count), count)}
+        return row | {"transitions": consecutive(episode.example.with_given(), drawn(count), count)}
 
     def loss(self, batch: Batch, condition: Condition) -> Metrics:
         with torch.autocast(condition.device.type, enabled=False):  # its matrices are tiny, and need every digit
@@ -196,12 +209,12 @@ class OperatorHead(Head):
 
     def _error(self, batch: Batch, codes: Codes) -> Float[Tensor, ""]:
         """Of a rollout, in typical changes from one frame to the next."""
-        frames, inertia = self._normalised(batch["frames"]), self.operator.shared_inertia()
+        (frames, given), inertia = self.stepper.apart(self._normalised(batch["frames"])), self.operator.shared_inertia()
         # Half of the rows lack their previous frame, so that a field leans on it only if it has to.
         is_withheld = batch["withholds"].view(-1, *[1] * inertia.ndim) & (inertia < 0.5)
         previous = frames[:, 0].masked_fill(is_withheld, torch.nan)
         sources = self.stepper.copied_sources(self._normalised(batch["beside"]), codes) if self.sources else None
-        guess = self.stepper.advanced(previous, frames[:, 1], codes, frames.shape[1] - 2, sources)
+        guess = self.stepper.advanced(previous, frames[:, 1], codes, frames.shape[1] - 2, sources, given=given)
         errors = root_mean_square(miss(guess, frames[:, 2:], frames[:, 1:2]) / self.operator.change, 2)
         # The gradient of a rollout that has run away points nowhere.
         error = torch.cat([errors[:, :1], errors[:, 1:].clamp(max=RUN_AWAY / self.operator.change)], 1).mean()
@@ -271,16 +284,22 @@ class OperatorHead(Head):
         previous = known[:, 0] if known.shape[1] > 1 else torch.full_like(known[:, 0], torch.nan)
         return self.restored(self.stepper.forecast(previous, known[:, -1], system, steps))
 
-    def with_substeps(self, system: System, start: Float[Tensor, "channel *space"]) -> System:
+    def with_substeps(self, system: System, start: Observation) -> System:
         """With those that are stable from this start, whatever it is then given to continue."""
-        starts = self._normalised(start).expand(len(system.codes), *[-1] * start.ndim)
-        finer = 1 if self.linear else int(stable_refinement(self.operator, starts, system.codes).max())
+        rows = self._normalised(start.with_given()).expand(len(system.codes), 2, *[-1] * (start.values.ndim - 1))
+        frames, given = self.stepper.apart(rows)
+        finer = 1 if self.linear else int(stable_refinement(self.operator, frames[:, 0], system.codes, given).max())
         return replace(system, finer=finer)
 
     def path_of(self, history: Observation, examples: Sequence[Observation], code: Codes, steps: int) -> Paths:
         """The best forecast for the system of this code."""
         system = self.system_of(code, examples, len(history.values) - 1, steps, [] if history.parameters else [history])
+        system = replace(system, given=self.given_ahead(history, steps))
         return self.continued(history.values[None], system, steps).flatten(3)
+
+    def given_ahead(self, history: Observation, steps: int) -> Given | None:
+        given = history.given_from(len(history.values) - 1, steps + 1)
+        return None if given is None else self.normalised_given(given[None])
 
     def paths(self, request: Request) -> Paths:
         known = [*request.examples, request.history]

@@ -73,7 +73,9 @@ class OperatorModel(HeadModel):
             waiting.clear()
 
         for system in systems:
-            digests = (hashlib.sha256(each.values.numpy().tobytes()).digest() for each in showing_the_system(system))
+            digests = (
+                hashlib.sha256(each.with_given().numpy().tobytes()).digest() for each in showing_the_system(system)
+            )
             keys.append(key := b"".join(digests) + repr(system[-1].parameters).encode())
             if key not in self._codes:
                 waiting[key] = system
@@ -137,8 +139,9 @@ class OperatorModel(HeadModel):
         if is_shown or len(known) == 1 or head.linear.shared is not None:
             return None
         codes = torch.cat([known.mean(0, keepdim=True), known[:: math.ceil(len(known) / SPREAD_SYSTEMS)]])
-        history = observed(problem.history, self.frame.units, False).values
-        paths = head.continued(history.expand(len(codes), *history.shape), System(codes), steps).flatten(3)
+        history = observed(problem.history, self.frame.units, False)
+        system = System(codes, given=head.given_ahead(history, steps))
+        paths = head.continued(history.values.expand(len(codes), *history.values.shape), system, steps).flatten(3)
         offsets = paths[1:] - paths[0]
         # A forecast that runs away counts as no further off than an unrelated state.
         excess = root_mean_square(offsets, 3) / (SATURATED * head.scaling.scale)

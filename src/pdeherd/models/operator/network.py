@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from itertools import combinations
 
 import torch
@@ -20,6 +19,8 @@ Codes = Float[Tensor, "row code"]
 Frames = Float[Tensor, "row channel *space"]
 Sources = Float[Tensor, "row step 2 channel *space"]  # what is added before a step, and what after it
 State = Complex[Tensor, "row channel mode"]
+Given = Float[Tensor, "row frame given *space"]  # static fields and forcing, at the start and after each step
+Ends = Complex[Tensor, "row 2 given mode"] | None  # those before and after one step
 Matrices = Complex[Tensor, "*row out channel mode"]
 FEWEST_SUBSTEPS, MOST_SUBSTEPS = {1: 3, 2: 2, 3: 2}, 6  # by the number of axes: they cost little on a line
 SUBSTEPS_PER_RADIAN = 10
@@ -55,9 +56,10 @@ class Operator(nn.Module):
     extent: Float[Tensor, "channel *ones"]
     walls: Float[Tensor, "wall *space"]
 
-    def __init__(self, grid: SpectralGrid, settings: OperatorSettings) -> None:
+    def __init__(self, grid: SpectralGrid, settings: OperatorSettings, given: int = 0) -> None:
+        """`given` counts the channels of static fields and forcing."""
         super().__init__()
-        self.grid, self.settings = grid, settings
+        self.grid, self.settings, self.given = grid, settings, given
         code, fields = settings.code_size, len(grid.frame.fields)
         self.pairs, self.envelope = list(combinations(range(fields), 2)), Envelope(grid)
         self.register_buffer("scales", torch.ones(5))
@@ -83,14 +85,18 @@ class Operator(nn.Module):
         self.inertia = nn.Parameter(torch.full_like(self.extent, 0.45))
         self.friction, self.frequency = Coded(code, fields, start=0.1), Coded(code, fields, len(bases.dispersion))
         self.frequency.shared.data[:, 0] = 0.5
-        self.before, self.after = filters(settings.filters, fields), filters(fields, settings.fluxes)
+        self.before, self.after = filters(settings.filters + given, fields + given), filters(fields, settings.fluxes)
         self.places = nn.Parameter(torch.zeros(fields + 1, *grid.shape))
-        varying, fixed = fields + settings.filters, len(self.places) + len(self.walls) + 2 * grid.frame.masked
+        varying, fixed = (
+            fields + settings.filters + 2 * given,
+            len(self.places) + len(self.walls) + 2 * grid.frame.masked,
+        )
         hidden = torch.randn(3, settings.width, varying + 1) / (2 * varying) ** 0.5  # the last column is a bias
         hidden[2] *= 0.25
         hidden[2, :, -1] = 0.5  # so the network starts out nearly quadratic
         self.hidden = nn.ParameterList(F.pad(each, (0, fixed)) for each in hidden)
         self.output = Coded(code, fields + settings.fluxes, settings.width, spread=0.02)
+        self.drive = Coded(code, fields + settings.fluxes, given, spread=0.02) if given else None
 
     @torch.no_grad()
     def start_from(self, data: Statistics) -> None:
@@ -131,7 +137,7 @@ class Operator(nn.Module):
         weights = self.balance(codes).exp()
         return torch.stack(rows, 1) * (weights[:, :, None] / weights[:, None])[..., None]
 
-    def _tendency(self, codes: Codes, fixed: Frames, time: float) -> Callable[[State], State]:
+    def _tendency(self, codes: Codes, fixed: Frames, time: float) -> Callable[[State, State | None], State]:
         """What the pointwise network adds in that time. Its inputs are bounded, and so it is."""
         grid, fields = self.grid, len(self.extent)
         before, after = self.bases.filters(self.before), self.bases.filters(self.after)
@@ -139,12 +145,16 @@ class Operator(nn.Module):
         output = self.output(codes) * (time * self.change)
         fixed, bound = F.pad(fixed.flatten(2), (0, 0, 1, 0), value=1), 2 * self.widest
 
-        def tendency(state: State) -> State:
+        drive = self.drive(codes) * (time * self.change) if self.drive else None
+
+        def tendency(state: State, given: State | None) -> State:
+            state = state if given is None else torch.cat([state, given], 1)
             seen = grid.fields(torch.cat([state, applied(before, state)], 1)).flatten(2)
             inputs = torch.cat([F.hardtanh(seen, -bound, bound), fixed], 1)
             first, second, third = (weights.bmm(inputs) for weights in hidden)
-            made = grid.modes(output.bmm(first * second * third).unflatten(2, grid.shape))
-            sources, fluxes = made.split([fields, self.settings.fluxes], 1)
+            made = output.bmm(first * second * third)
+            made = made if drive is None else made.baddbmm(drive, seen[:, fields : fields + self.given])
+            sources, fluxes = grid.modes(made.unflatten(2, grid.shape)).split([fields, self.settings.fluxes], 1)
             return sources + applied(after, fluxes)
 
         return tendency
@@ -180,16 +190,21 @@ class Operator(nn.Module):
         present = (((1 + inertia) * swing)[:, :, None] * self._propagator(codes, 1.0)).permute(0, 3, 1, 2)
         return torch.cat([-inertia.mT.diag_embed().expand_as(present), present], 3)
 
-    def _integrator(self, codes: Codes, fixed: Frames, substeps: int) -> Callable[[State], State]:
-        """From one frame to the next by Strang's splitting, around the midpoint rule."""
+    def _integrator(self, codes: Codes, fixed: Frames, substeps: int) -> Callable[[State, Ends], State]:
+        """From one frame to the next by Strang's splitting, around the midpoint rule.
+
+        The given channels go linearly from their value in the one frame to that in the next.
+        """
         if not substeps:
-            return partial(applied, self._propagator(codes, 1.0))
+            whole = self._propagator(codes, 1.0)
+            return lambda state, _: applied(whole, state)
         half, tendency = self._propagator(codes, 0.5 / substeps), self._tendency(codes, fixed, 1 / substeps)
 
-        def integrate(state: State) -> State:
-            for _ in range(substeps):
+        def integrate(state: State, ends: Ends) -> State:
+            for at in range(substeps):
+                given = None if ends is None else ends[:, 0] + (at + 0.5) / substeps * (ends[:, 1] - ends[:, 0])
                 state = applied(half, state)
-                state = applied(half, state + tendency(state.add(tendency(state), alpha=0.5)))
+                state = applied(half, state + tendency(state.add(tendency(state, given), alpha=0.5), given))
             return state
 
         return integrate
@@ -204,6 +219,7 @@ class Operator(nn.Module):
         sources: Sources | None = None,
         is_forecast: bool = False,
         origin: Frames | None = None,
+        given: Given | None = None,
     ) -> Float[Tensor, "row step *frame"]:
         """The frames after `start`, which is NaN where it is masked. `previous` is NaN wherever it is not known.
 
@@ -211,6 +227,7 @@ class Operator(nn.Module):
         fields, for as many steps as they last. A forecast is limited even while gradients are taken. One that is made
         a step at a time gives its first frame as `origin`, which sets the limits.
         """
+        assert (given is not None) == bool(self.given), "static fields and forcing cannot be left out"
         grid, is_known = self.grid, ~start.isnan()
         fixed, fill = self._surroundings(is_known)
         averaging = self.is_conserved * is_known / is_known.sum(grid.axes, keepdim=True).clamp(min=1)
@@ -225,7 +242,8 @@ class Operator(nn.Module):
         limited = None if is_training or (steps == 1 and origin is None) else self.envelope.limiter(grid.modes(first))
         for step in range(steps):
             source = sources[:, step] if sources is not None and step < sources.shape[1] else None
-            state = swing * integrate(grid.modes(frame if source is None else frame + source[:, 0]))
+            ends = None if given is None else grid.modes(given[:, step : step + 2])
+            state = swing * integrate(grid.modes(frame if source is None else frame + source[:, 0]), ends)
             moved = grid.fields(limited(state) if limited else state)
             moved = moved + memory * (moved - previous)
             moved = moved if source is None else moved + source[:, 1]

@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from pdeherd.models.operator.network import Codes, Frames, Operator
+from pdeherd.models.operator.network import Codes, Frames, Given, Operator
 
 NOISE, STEPS = 1e-4, 3
 REFINEMENTS = (1, 2, 4, 8)
@@ -13,7 +13,9 @@ HARMLESS_GROWTH, UNSTABLE = 1.0, 3.0  # the latter is the factor by which shorte
 
 
 @torch.no_grad()
-def stable_refinement(operator: Operator, start: Frames, codes: Codes) -> Int[Tensor, " row"]:
+def stable_refinement(
+    operator: Operator, start: Frames, codes: Codes, given: Given | None = None
+) -> Int[Tensor, " row"]:
     """What to multiply the substeps by, so that faint noise grows only as fast as the learnt equation makes it grow.
 
     A system that is stiffer than those of the training data needs more substeps than they did.
@@ -21,8 +23,10 @@ def stable_refinement(operator: Operator, start: Frames, codes: Codes) -> Int[Te
     noise = NOISE * torch.randn(start.shape[1:], generator=torch.Generator().manual_seed(0)).to(start)
     pair = torch.cat([start, start + noise])
 
+    held = None if given is None else torch.cat([given[:, :1]] * 2).expand(-1, STEPS + 1, *given.shape[2:])
+
     def growth(finer: int) -> Float[Tensor, " row"]:
-        plain, noisy = operator(pair * torch.nan, pair, codes.repeat(2, 1), STEPS, finer).chunk(2)
+        plain, noisy = operator(pair * torch.nan, pair, codes.repeat(2, 1), STEPS, finer, given=held).chunk(2)
         return ((noisy - plain).flatten(2).norm(dim=2).amax(1) / noise.norm()).cpu()
 
     first, plain = growth(1), torch.ones(len(start), dtype=torch.long)

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,7 +13,8 @@ from torch import Tensor, nn
 from pdeherd.data.observation import Observation
 from pdeherd.models.inputs import as_numbers
 from pdeherd.models.model import check_request
-from pdeherd.models.operator.network import Codes
+from pdeherd.models.operator.given_tensors import checked_given, stacked
+from pdeherd.models.operator.network import Codes, Given
 from pdeherd.models.operator.stepper import System
 from pdeherd.models.problem import observed
 from pdeherd.runtime.errors import PdeherdError
@@ -51,27 +53,44 @@ class Surrogate(nn.Module):
         steps: int | None = None,
         examples: Any = None,
         parameters: Mapping[str, Any] | None = None,
+        static: Any = None,
+        forcing: Any = None,
     ) -> Steps:
         """The frames after each history, in the user's units. They are NaN where its last frame is.
 
         The examples show the system of all rows. A parameter is a number, or a tensor with one for each row.
+        A static field is [batch, *space], and a forcing [batch, time, *space] from the history's first frame on.
         """
         history = self._checked(history)
         steps = max(1, self.model.window - history.shape[1]) if steps is None else steps
         check_request(steps, 1, 0, None, history[:, 0].numel())
         shown, first = self.read_examples(examples), history.shape[1] - 1
         told = self.told(parameters, len(history), is_required=not (shown or first))
+        given = self._given(history, steps, static, forcing)
         is_unknown = not shown and told is None and self.has_many_systems
         if is_unknown and first:
-            return torch.cat([self._by_its_own_past(row, steps) for row in history.split(1)])
+            owns = [None] * len(history) if given is None else given.split(1)
+            return torch.cat(
+                [self._by_its_own_past(row, steps, own) for row, own in zip(history.split(1), owns, strict=True)]
+            )
         system = self.head.system_of(self.codes(shown, told), shown, first, steps)
         if is_unknown:
             warnings.warn(UNKNOWN_SYSTEM, stacklevel=4)
-        return self.continued(history, system, steps)
+        return self.continued(history, system, steps, given)
 
-    def _by_its_own_past(self, history: Histories, steps: int) -> Steps:
-        own = [Observation(self.in_model_units(history)[0].detach().float().cpu())]
-        return self.continued(history, self.head.system_of(self.codes(own, None), [], 0, steps, own), steps)
+    def _by_its_own_past(self, history: Histories, steps: int, given: Given | None) -> Steps:
+        values = self.in_model_units(history)[0].detach().float().cpu()
+        own = [Observation(values, given=None if given is None else given[0].detach().float().cpu())]
+        return self.continued(history, self.head.system_of(self.codes(own, None), [], 0, steps, own), steps, given)
+
+    def _given(self, history: Histories, steps: int, static: Any, forcing: Any) -> Given | None:
+        known, is_needed = self.model.known, ~history[:, -1].isnan().all(1)
+        if not (by_name := checked_given(known, static, forcing, is_needed, history.shape[1], steps)):
+            return None
+        for each in known.given:
+            if each.excess(by_name[each.name].double().numpy(force=True)):
+                warnings.warn(OUTSIDE.format(each), stacklevel=5)
+        return stacked(known, by_name, history, steps)
 
     @property
     def has_many_systems(self) -> bool:
@@ -129,7 +148,10 @@ class Surrogate(nn.Module):
         offset, scale = self._units(history)
         return ((history - offset) / scale).to(self.head.operator.scales.dtype)
 
-    def continued(self, history: Histories, system: System, steps: int) -> Steps:
+    def continued(self, history: Histories, system: System, steps: int, given: Given | None = None) -> Steps:
+        """`given` is in the user's units, from the history's first frame on."""
+        if given is not None:
+            system = replace(system, given=self.head.normalised_given(given[:, history.shape[1] - 1 :]))
         frames = self.head.continued(self.in_model_units(history), system, steps)
         if self.model.frame.units:
             offset, scale = self._units(frames)

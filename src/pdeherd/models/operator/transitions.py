@@ -36,7 +36,7 @@ def to_fit(trajectories: Sequence[Observation], points: int, is_forced: bool) ->
     if is_forced:
         longest = max((each.values for each in trajectories), key=len)
         return consecutive(longest, 0, min(len(longest) - 1, FORCED_TRANSITIONS))
-    every = [(each.values, first) for each in trajectories for first in range(len(each.values) - 1)]
+    every = [(own, first) for own in map(Observation.with_given, trajectories) for first in range(len(own) - 1)]
     count = min(len(every), int(np.clip(FITTED_POINTS // points, FEWEST_TRANSITIONS, MOST_TRANSITIONS)))
     return torch.stack([piece(*every[at], 1) for at in np.linspace(0, len(every), count, False).astype(int)])
 

@@ -63,6 +63,7 @@ class Window:
     examples: Sequence[Observation]
     code: Float[Tensor, "1 code"]
     directions: Float[Tensor, "direction code"]  # in which the code is unknown, each as long as its deviation
+    given: Float[Tensor, "time given *space"] | None = None  # in the user's units
     finer: int = 1
 
     @cached_property
@@ -103,12 +104,16 @@ class Window:
         if steps < 1:
             return histories[:, : len(self.measured)]
         system = self.head.system_of(self._codes(control), self.examples, self.start_frames - 1, steps)
-        return torch.cat([histories, self.head.continued(histories, replace(system, finer=self.finer), steps)], 1)
+        ahead = self.head.given_ahead(Observation(histories[0], given=self.given), steps)
+        return torch.cat(
+            [histories, self.head.continued(histories, replace(system, finer=self.finer, given=ahead), steps)], 1
+        )
 
     def with_substeps(self, control: Control) -> "Window":
         """Those that are stable at this estimate. They stay fixed during a search, so that its cost is smooth."""
         system = self.head.system_of(self._codes(control), [], 0, 1)
-        return replace(self, finer=self.head.with_substeps(system, self._histories(control)[0, -1]).finer or 1)
+        start = Observation(self._histories(control)[0], given=self.given).during(slice(-1, None))
+        return replace(self, finer=self.head.with_substeps(system, start).finer or 1)
 
     def misses(self, control: Control) -> Runs:
         """In deviations of the noise, and zero where nothing was measured."""
