@@ -162,7 +162,8 @@ def _from_recipe(wanted: Values) -> Values:
     values = _with_backbone(values, wanted) if wanted.get("backbone") else values
     if "train.steps" in wanted:  # a requested length holds
         values = without(values, ["operator.backbone_share"])
-    return _with_operator(values) if (flatten(values) | wanted).get("operator.enabled") else values
+    is_named = flatten(values).get("operator.enabled") or wanted.get("operator.enabled")
+    return _with_operator(values) if is_named else values
 
 
 def _with_operator(values: Values) -> Values:
