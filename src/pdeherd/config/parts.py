@@ -15,7 +15,7 @@ class PartSettings(Section):
 
     kind: str | None = None
     # The module that registered it. This is only ever quoted in an error, and never imported.
-    plugin: str | None = Field(None, exclude_if=lambda plugin: plugin is None)
+    plugin: str | None = Field(default=None, exclude_if=lambda plugin: plugin is None)
 
 
 class TokenizerSettings(PartSettings):
@@ -26,7 +26,7 @@ class TokenizerSettings(PartSettings):
     is_discrete: ClassVar[bool] = False
     is_trained: ClassVar[bool] = True
 
-    train: TrainSettings = Field(TrainSettings(), exclude_if=lambda train: train == TrainSettings())
+    train: TrainSettings = Field(default=TrainSettings(), exclude_if=lambda train: train == TrainSettings())
 
     @property
     def shape(self) -> Self:
