@@ -51,7 +51,7 @@ def assimilated(
     key: str | None,
 ) -> Forecast:
     model, head, units = net.model, net.head, net.model.frame.units
-    parser = MeasurementParser(**vars(model.input_parser()) | {"frame": replace(model.frame, masked=True)})
+    parser = MeasurementParser(**vars(replace(model.input_parser(), frame=replace(model.frame, masked=True))))
     given, known, alignment, read = parser.read(observations, examples, key=key, parameters=parameters)
     check_request(len(known.values), samples, seed, None, known.values[0].size)
     if other := model.other_step([known.labels]):
@@ -73,8 +73,8 @@ def assimilated(
     window = replace(window, given=None if seen.given is None else seen.given.to(measured.device))
     central, drawn, misses = analysis(window, stated.nan_to_num().view_as(first), samples, seed)
 
-    values = (central + _deviations(net, drawn).view_as(drawn).to(central)).masked_fill(is_masked, torch.nan)
-    values = units.restore(values.cpu().numpy(), 2).astype(known.values.dtype if units else np.float32)
+    ensemble = (central + _deviations(net, drawn).view_as(drawn).to(central)).masked_fill(is_masked, torch.nan)
+    values = units.restore(ensemble.cpu().numpy(), 2).astype(known.values.dtype if units else np.float32)
     is_seen = window.is_measured.transpose(0, 1).flatten(1).any(1)
     found = _by_field(model.frame.fields, misses.flatten() * of_user, is_seen)
     most = _by_field(

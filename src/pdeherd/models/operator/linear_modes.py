@@ -121,7 +121,7 @@ class LinearModes(Measured):
 
     def rules(self, learnt: Complex[Tensor, "row mode channel 2*channel"], known: Sequence[Frames]) -> Rules:
         """The `known` trajectories refine the `learnt` rule, which is of order 2."""
-        learnt = learnt.cdouble()
+        learnt = learnt.to(torch.cdouble)
         rule = self._refined(learnt if self.frames == 2 else _at_rest(learnt), self.shared, known)
         first = _at_rest(rule) if self.frames == 2 else rule
         if self.is_from_rest:
