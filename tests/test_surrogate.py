@@ -10,7 +10,7 @@ import torch
 import xarray
 from helpers import JOINT, error, refusal
 from helpers import pdeherd as command
-from test_operator import BRIEF, briefly_trained, carried, forced, ringing
+from test_operator import BRIEF, X, briefly_trained, carried, forced, ringing
 
 import pdeherd
 
@@ -100,12 +100,17 @@ def test_an_exported_program_runs_without_pdeherd_on_any_batch(cases, tmp_path):
         assert_same(single[0], model.forecast(runs[0, :1], [runs[1]], 2, 1).mean)
 
 
-@pytest.fixture(scope="module")
-def told(tmp_path_factory):
-    speeds = np.linspace(-0.3, 0.3, 20)
-    data = xarray.Dataset({"u": (("run", "time", "x"), carried(speeds, 1, 0)[:, :, 0])}, {"c": ("run", speeds)})
+@pytest.fixture(scope="module", params=["nonlinear", "linear"])
+def told(tmp_path_factory, request):
+    speeds = np.linspace(-0.3, 0.3, 20).repeat(2)
+    values = carried(speeds, 1, 0)[:, :, 0]
+    if request.param == "linear":
+        values = np.sin(X - speeds[:, None, None] * np.arange(6)[:, None] + np.arange(40)[:, None, None]).astype("f4")
+    data = xarray.Dataset({"u": (("run", "time", "x"), values)}, {"c": ("run", speeds)})
     settings = {"data.parameters": "c", "data.periodic": True, "train.steps": 5, "head.substeps": 1}
-    return pdeherd.train(data, "operator", tmp_path_factory.mktemp("told") / "run", BRIEF | settings)
+    model = pdeherd.train(data, "operator", tmp_path_factory.mktemp("told") / "run", BRIEF | settings)
+    assert bool(model.head.linear) == (request.param == "linear")
+    return model
 
 
 def test_parameters_are_batched_and_differentiable(told):

@@ -143,4 +143,5 @@ class LinearModes(Measured):
 def _at_rest(rule: Rule) -> Rule:
     """The first step of a rule of order 2: at rest, the frame before the start equals the one after it."""
     previous, present = rule.chunk(2, -1)
-    return torch.linalg.solve_ex(torch.eye(rule.shape[-2]).to(rule) - previous, present).result.nan_to_num()
+    first = torch.linalg.solve_ex(torch.eye(rule.shape[-2]).to(rule) - previous, present).result
+    return torch.where(first.isfinite(), first, 0)

@@ -17,7 +17,7 @@ Starts = Float[Tensor, "row frame channel *space"]
 Noise = Float[Tensor, "channel *ones"]
 PROBES = 8
 NUMBERS_PER_PASS = {"cpu": 1 << 19, "cuda": 1 << 23}  # of the frames whose activations are kept at once
-MOST_ABSORBED = 0.9  # of the noise's variance; with few measurements the count of fitted numbers is far too high
+BISECTIONS = 10
 LEAST_NOISE = 1e-3  # of a field's deviation: exact measurements still differ from the model
 
 
@@ -138,13 +138,24 @@ class Window:
         white = torch.tensor(grid.periods).prod()  # the power of a mode of white noise
         return Curvature(grid.modes(starts).abs().square().mean(0) / white, systems.square().mean(0))
 
+    def _absorbed(self, curvature: Curvature, count: int) -> float:
+        """The share a of the noise's variance that a fit to `count` measurements absorbs.
+
+        As in ridge regression on random points, a = sum of h (1 - a) / (1 + h (1 - a)) over all modes, over the count.
+        """
+        share = 0.5
+        for halvings in range(BISECTIONS):
+            left = (1 - share) * curvature.modes
+            total = self.head.grid.fields(left / (1 + left) + 0j).flatten(2)[..., 0].sum() * self.head.points
+            share += (0.25 if total > share * count else -0.25) / 2**halvings
+        return share
+
     def estimated_noise(self, control: Control, curvature: Curvature) -> Noise:
         """The root mean square of the misses, raised for the share of the noise that the fit has absorbed."""
-        axes, learnt = (0, *self.head.grid.axes), curvature.modes / (1 + curvature.modes)
-        freedom = self.head.grid.fields(learnt + 0j).flatten(2)[..., 0].sum() * self.head.points
+        axes = (0, *self.head.grid.axes)
         counts = self.is_measured.sum(axes).view_as(self.noise)
         squares = self.misses(control)[0].square().sum(axes).view_as(self.noise)
-        absorbed = (freedom / counts.sum()).clamp(max=MOST_ABSORBED)
+        absorbed = self._absorbed(curvature, int(counts.sum()))
         found = self.noise * (squares / counts / (1 - absorbed)).sqrt()
         least = LEAST_NOISE * self.head.scaling.scale.view_as(self.noise)
         return torch.where(counts > 0, found.maximum(least), self.noise)
