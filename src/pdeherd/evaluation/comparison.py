@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 EVALUATION = "evaluation.json"
 CONTROL = "relative_l2_persistence"
 SAME_CONTROL = 1e-5  # relative; the same frames in another order or precision differ by less
+WIDEST_CELL = 30  # characters; a mixture lists all its datasets
 PROTOCOL = ("data", "trajectories", "history", "examples", "steps")
 SCORES = {
     "relative_l2": "relative L2",
@@ -53,7 +54,7 @@ class Comparison:
     def table(self) -> list[list[str]]:
         """A column for each run."""
         each = list(self.runs.values())
-        rows = [["", *self.runs], *([key, *(str(own.get(key, "")) for own in each)] for key in PROTOCOL)]
+        rows = [["", *self.runs], *([key, *(_brief(own.get(key, "")) for own in each)] for key in PROTOCOL)]
         rows += [[name, *(_cell(own, key, own) for own in each)] for key, name in SCORES.items()]
         for part, heading in (("by_field", "{} over its variation"), ("datasets", "relative L2 on {}")):
             values = [_by_name(own, part) for own in each]
@@ -92,6 +93,11 @@ class Comparison:
         if self.warnings():
             picture.suptitle("These runs were scored on different data.", color="firebrick", fontweight="bold")
         return picture
+
+
+def _brief(value: object) -> str:
+    text = str(value)
+    return text if len(text) <= WIDEST_CELL else f"{text[: WIDEST_CELL - 3]}..."
 
 
 def _by_name(figures: Figures, part: str) -> dict[str, float | None]:
