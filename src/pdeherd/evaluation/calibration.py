@@ -13,7 +13,7 @@ from jaxtyping import Float
 from pdeherd.config.settings import Settings
 from pdeherd.data.units import Units
 from pdeherd.evaluation.cases import Case, Cases
-from pdeherd.evaluation.inference import inference_factors
+from pdeherd.evaluation.inference import usual_errors
 from pdeherd.evaluation.metrics import ENSEMBLE_SCORES, calibration, calibration_sums, finite, mean_of
 from pdeherd.evaluation.protocol import Protocol
 from pdeherd.evaluation.scores import Outcome, Scores
@@ -233,7 +233,7 @@ def calibrate(model: Model, settings: Settings, sources: Sequence[SplitSource], 
     if model.known.parameters and not model.needs_parameters:
         _adjust(model, spread_by_information=each[0].spread_by_information())
     if model.can_infer:
-        _adjust(model, inference=inference_factors(model, dataset, own.ensemble_trajectories, world))
+        _adjust(model, inference=usual_errors(model, dataset, own.ensemble_trajectories, world))
     # A choice of temperature has set the spread already, so the table then only widens it where it is too small.
     _adjust(model, spread=tables[0].clip(min=int(len(model.temperatures) > 1)).tolist())
     if surprises := [surprise for validation in each if not model.is_single for surprise in validation.surprises()]:

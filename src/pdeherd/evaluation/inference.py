@@ -24,18 +24,18 @@ def _rows(dataset: Dataset, count: int) -> list[int]:
     return [row for row in dataset.spaced_rows(min(count, MOST_TRAJECTORIES)) if dataset.frames[row] > 1]
 
 
-def inference_factors(model: Model, validation: Dataset, count: int, world: World) -> list[float]:
-    """The root mean square of each parameter's error over the fit's own deviation.
+def usual_errors(model: Model, validation: Dataset, count: int, world: World) -> list[float]:
+    """The root mean square of each scaled parameter's error.
 
     The runs of one system err alike, so few of the cases are independent. Student's distribution allows for that.
     """
     known, rows = model.known, _rows(validation, count)
 
-    def standardised_error(row: int) -> np.ndarray:
-        fit = _fitted(model, validation, row)
-        return ((fit.estimate - known.scaled(known.values(validation[row].parameters))) / fit.deviation).numpy()
+    def error(row: int) -> np.ndarray:
+        truth = known.scaled(known.values(validation[row].parameters))
+        return (_fitted(model, validation, row).estimate - truth).numpy()
 
-    errors = np.array(world.share("Inference", rows, standardised_error))
+    errors = np.array(world.share("Inference", rows, error))
     systems = max(FEWEST_DEGREES, len(np.unique(validation.environment[rows])))
     return (np.sqrt(np.square(errors).mean(0)) * stdtrit(systems, TWO_DEVIATIONS) / 2).tolist()
 

@@ -33,7 +33,7 @@ class Calibration:
     blend: str | None = None  # which of the model's `blends` makes its forecast
     # Of a model that takes parameters or examples: the `spread` when it has only the ones, or only the others.
     spread_by_information: dict[str, Sequence[Sequence[float]]] = field(default_factory=dict)
-    inference: Sequence[float] = ()  # of each parameter: the error of its estimate over the fit's own deviation
+    inference: Sequence[float] = ()  # of each parameter: the error of its scaled estimate on validation data
     is_fitted: bool = False  # a run stores its model before it calibrates it
 
 

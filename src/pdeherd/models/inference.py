@@ -23,7 +23,7 @@ class Fit:
     """In scaled parameters, which run from -1 to 1 over the training range."""
 
     estimate: Float[Tensor, " parameter"]
-    deviation: Float[Tensor, " parameter"]  # from the curvature of the misfit, before calibration
+    deviation: Float[Tensor, " parameter"]  # from the scatter of the misses, which shows no error that they all share
     misfit: Callable[[Float[Tensor, "trial parameter"]], Float[Tensor, " trial"]]
 
 
@@ -60,14 +60,14 @@ class Inference(dict[str, tuple[float, float]]):
         return saved(figure, path)
 
 
-def inference_of(fit: Fit, known: KnownInputs, factors: Sequence[float], warnings: Sequence[str] = ()) -> Inference:
-    """`factors` calibrate the deviations. Outside the training range, they widen as a forecast's error bars do."""
+def inference_of(fit: Fit, known: KnownInputs, usual: Sequence[float], warnings: Sequence[str] = ()) -> Inference:
+    """The `usual` errors add to the fit's deviations. Outside the training range, these widen as error bars do."""
     beyond = (fit.estimate.abs() - 1).clamp(min=0)
-    deviation = (fit.deviation * torch.tensor(factors or 1.0)).hypot(beyond * (beyond / 2).clamp(max=1))
+    deviation = fit.deviation.hypot(torch.tensor(usual or 0.0)).hypot(beyond * (beyond / 2).clamp(max=1))
     low, values, high = (known.restored(fit.estimate.double() + side * deviation) for side in (-1, 0, 1))
     found = Inference(zip(known.names, zip(values.tolist(), ((high - low) / 2).tolist(), strict=True), strict=True))
     found.warnings = [*warnings, *known.outside(dict(zip(known.names, values.tolist(), strict=True)))]
-    if not factors:
+    if not usual:
         found.warnings.append("The model's run has not finished, so the deviations are not calibrated.")
     found.fit, found.known = fit, known
     return found

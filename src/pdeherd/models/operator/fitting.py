@@ -11,6 +11,7 @@ from pdeherd.models.operator.network import Codes
 Misses = Callable[[Float[Tensor, "row trial code"]], Float[Tensor, "row trial group number"]]
 ITERATIONS, TOLERANCE = 4, 0.01  # the latter in the cost, for rounding
 FIRST_TRIALS, DIFFERENCE = 1.2, 0.02  # deviations of the known codes
+PARTS = 32  # of the misses, which count as independent
 EVIDENCE = 30.0  # the independent numbers that the frames count as, since a model's misses are far from independent
 
 
@@ -35,10 +36,17 @@ def _slopes(
 
 @torch.no_grad()
 def deviations_at(misses: Misses, best: Float[Tensor, " code"]) -> Float[Tensor, " code"]:
-    """Of one row's fit, from the curvature of its cost. Where the frames say nothing, they are one."""
+    """Of one row's fit, by the sandwich estimator: from how much parts of the misses disagree about it.
+
+    Where the frames say nothing, they are one.
+    """
     eye = torch.eye(len(best), device=best.device)
-    slopes = _slopes(misses(best + DIFFERENCE * torch.cat([0 * eye[:1], eye])[None]))[1][0].double()
-    return torch.linalg.inv(slopes @ slopes.T + eye).diagonal().sqrt().float()
+    miss, slopes = (
+        each[0].double() for each in _slopes(misses(best + DIFFERENCE * torch.cat([0 * eye[:1], eye])[None]))
+    )
+    pulls = torch.stack([part.sum(1) for part in (slopes * miss).tensor_split(PARTS, 1)], 1)
+    inverse = torch.linalg.inv(slopes @ slopes.T + eye)
+    return (inverse @ (pulls @ pulls.T + eye) @ inverse).diagonal().sqrt().float()
 
 
 @torch.no_grad()
