@@ -171,10 +171,10 @@ def test_the_evaluation_scores_each_kind_of_information(run):
 
 def test_inference_ignores_the_label_and_finds_the_truth(model):
     value, deviation = model.infer(diffusing(0.07, seed=3).assign_coords(nu=("run", [0.03])))["nu"]
-    assert abs(value - 0.07) < 3 * deviation < 0.01
+    assert abs(value - 0.07) < min(0.002, 2 * deviation)
     u = diffusing(0.07, seed=3).u.values[0]
-    found = [model.infer(u + np.random.default_rng(seed).normal(0, 0.03, u.shape))["nu"] for seed in range(12)]
-    values, deviations = np.transpose(found)
+    found = [model.infer(u + np.random.default_rng(seed).normal(0, 0.03, u.shape)).fit for seed in range(12)]
+    values, deviations = np.transpose([(float(each.estimate), float(each.deviation)) for each in found])
     assert 0.7 < deviations.mean() / values.std() < 5
     with pytest.raises(PdeherdError, match="at least two frames"):
         model.infer(diffusing(0.07).isel(time=[0]))

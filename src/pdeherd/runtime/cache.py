@@ -4,12 +4,15 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from pdeherd.runtime.console import say
-from pdeherd.runtime.world import World
+
+if TYPE_CHECKING:  # it imports torch, which reading a file does without
+    from pdeherd.runtime.world import World
 
 
 def cache_folder() -> Path:
@@ -17,7 +20,7 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def locked(world: World, folder: Path) -> Iterator[None]:
+def locked(world: "World", folder: Path) -> Iterator[None]:
     """Hold the folder for this launch, waiting for any other that is working in it."""
     lock = FileLock(folder / ".lock")
 
@@ -39,7 +42,7 @@ def locked(world: World, folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def ensure(world: World, folder: Path, is_built: Callable[[], bool], build: Callable[[], None]) -> Path:
+def ensure(world: "World", folder: Path, is_built: Callable[[], bool], build: Callable[[], None]) -> Path:
     """Have all ranks run `build` together, unless the folder is complete."""
     if not world.on_first_rank(is_built):
         with locked(world, folder):

@@ -36,8 +36,9 @@ ROW_POINTS, MOST_EPISODES = 4096, 16  # a row of small frames holds several epis
 CODE_PACE = 3.0  # a code is updated far more rarely than a weight, and so in longer steps
 RUN_AWAY = 2.0  # deviations of the fields
 LITTLE_INERTIA = 0.15
-# Beside known parameters, a system's free code is only a remainder. It moves slowly, and one costs this much error.
-REMAINDER_PACE, REMAINDER_PULL = 0.3, 0.1
+# Beside known parameters, a system's free code is only a remainder. The error that it costs rises at first with
+# the slope REMAINDER_PULL, and beyond a small size ever more slowly, so that a needed remainder is nearly free.
+REMAINDER_PULL, SMALL_REMAINDER = 0.3, 0.03
 DOUBT = 0.1  # of the training codes' spread: how far beyond the usual remainder examples can easily move a code
 
 
@@ -131,7 +132,7 @@ class OperatorHead(Head):
         free = self.codes[: int(self.systems)]
         if not self.of_parameters:
             return CODE_PACE * free
-        return REMAINDER_PACE * free + self.of_parameters.of_scaled(self.of_parameters.trained[: len(free)])
+        return free + self.of_parameters.of_scaled(self.of_parameters.trained[: len(free)])
 
     def _fitted(self, transitions: Transitions) -> Codes:
         misses = partial(self.stepper.trial_misses, transitions)
@@ -144,7 +145,7 @@ class OperatorHead(Head):
             return self.stepper.trial_misses(transitions, told[:, None] + remainders)
 
         codes = self.training_codes()
-        usual = torch.cat([REMAINDER_PACE * self.codes[: len(codes)], DOUBT * (codes - codes.mean(0))])
+        usual = torch.cat([self.codes[: len(codes)], DOUBT * (codes - codes.mean(0))])
         return told + fitted_codes(misses, torch.cat([usual, -usual]), len(told))
 
     @torch.no_grad()
@@ -193,9 +194,13 @@ class OperatorHead(Head):
             if self.is_attached:
                 codes = self.embedded(condition)
             elif self.of_parameters:
-                remainders = REMAINDER_PACE * self.codes[batch["system"]] * (batch["system"][:, None] >= 0)
+                remainders = self.codes[batch["system"]] * (batch["system"][:, None] >= 0)
                 codes = self.of_parameters(batch[TOLD]) + remainders
-                pull = REMAINDER_PULL * root_mean_square(remainders, 1).mean()
+                pull = (
+                    REMAINDER_PULL
+                    * SMALL_REMAINDER
+                    * (root_mean_square(remainders, 1) / SMALL_REMAINDER).log1p().mean()
+                )
             elif "system" in batch:
                 codes = CODE_PACE * self.codes[batch["system"]]
             else:
