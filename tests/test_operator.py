@@ -197,6 +197,15 @@ def test_one_linear_system_of_two_fields_needs_no_example():
     assert error(linear.rollout(linear.rules(torch.zeros(1, 17, 2, 4), []), runs[:1, :1], 9), runs[:1, 1:]) < 1e-5
 
 
+def test_a_mode_grows_only_if_the_example_shows_that_it_does():
+    t, linear = np.arange(8)[:, None, None], LinearModes(grid_of((32,), True))
+    runs = [torch.tensor(1.1**t * np.sin(X + phase)) for phase in range(3)]
+    linear.start_from([runs])
+    prior = torch.tensor([0, 1.5]).expand(1, 17, 1, 2)
+    frames = linear.rollout(linear.rules(prior, []), (runs[0][:1] + torch.tensor(5 * X).sin())[None], 40)[0, -1, 0]
+    assert error(frames.numpy(), 1.1**40 * np.sin(X) + np.sin(5 * X)) < 1e-4
+
+
 def test_slow_nonlinear_runs_are_not_taken_for_linear_ones_each_with_a_rule_of_its_own():
     """u' = -c u^2, in three fields."""
     t, starts = 0.05 * np.arange(12)[:, None, None], np.random.default_rng(0).uniform(1, 3, (8, 1, 3, 32))

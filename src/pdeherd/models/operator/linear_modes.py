@@ -17,7 +17,7 @@ Rules = tuple[Rule, Rule]  # for a step from a single frame, and for any other
 LINEAR = 1e-3  # of what a rule of one order less would miss, the most that a linear system's rule may miss
 ROUNDING = 1e-7  # of float32, which the data are stored in
 MOST_ENTRIES = 1 << 21  # points times the square of the fields, with which the matrices take 150 MB
-TRUST = 100.0  # a mode is fitted where its amplitude is this many times its noise
+TRUST, CLEAR = 100.0, 1e4  # times its noise: the amplitude from which a mode is fitted, and from which it may grow
 
 
 def gram_of(trajectories: Sequence[Frames], grid: SpectralGrid, order: int) -> Gram:
@@ -49,11 +49,24 @@ def _rounding(gram: Gram) -> Float[Tensor, " mode"]:
     return ROUNDING**2 * _energy(gram).mean().expand(len(gram))
 
 
-def refined(prior: Rule, gram: Gram) -> Rule:
-    """The least-squares rule where the frames show it clearly, and the prior where they hold little or are noisy."""
-    noise = _missed(_ridge(prior, gram, _rounding(gram)), gram) + _rounding(gram)
+def _refined(prior: Rule, gram: Gram) -> tuple[Rule, Bool[Tensor, "*row mode"]]:
+    """The least-squares rule where the frames show it, and the prior where they hold little or are noisy.
+
+    With it come the modes in which the frames leave no doubt.
+    """
+    count, noise = prior.shape[-1], _missed(_ridge(prior, gram, _rounding(gram)), gram) + _rounding(gram)
+    is_clear = torch.linalg.eigvalsh(gram[:, :count, :count])[:, 0] > CLEAR**2 * noise
     # A second pass takes the ridge's bias from the clear modes, and leaves the faint ones near the prior.
-    return _ridge(_ridge(prior, gram, TRUST**2 * noise), gram, TRUST**2 * noise)
+    return _ridge(_ridge(prior, gram, TRUST**2 * noise), gram, TRUST**2 * noise), is_clear
+
+
+def _without_growth(rule: Rule, is_clear: Bool[Tensor, "*row mode"]) -> Rule:
+    """A mode may grow only if the frames have shown clearly that it does. Any other is damped just enough."""
+    channels, count = rule.shape[-2:]
+    shift = torch.eye(count).to(rule)[channels:].expand(*rule.shape[:-2], -1, -1)
+    growth = torch.linalg.eigvals(torch.cat([shift, rule.detach().nan_to_num()], -2)).abs().amax(-1)
+    ages = (count // channels - torch.arange(count) // channels).to(growth)
+    return rule / torch.where(is_clear, 1, growth.clamp(min=1))[..., None, None] ** ages
 
 
 def _follows_rule(systems: Sequence[Sequence[Frames]], grid: SpectralGrid, order: int) -> bool:
@@ -112,20 +125,24 @@ class LinearModes(Measured):
             if self.starts_at_rest:
                 self.shared_start = torch.view_as_real(gram_of([each[:2] for each in every], grid, 1))
 
-    def _refined(self, rule: Rule, shared: Tensor | None, trajectories: Sequence[Frames]) -> Rule:
-        order = rule.shape[-1] // rule.shape[-2]
-        if shared is not None:
-            rule = refined(rule, torch.view_as_complex(shared))
-        usable = [each for each in trajectories if len(each) > order and not each.isnan().any()]
-        return refined(rule, gram_of(usable, self.grid, order)) if usable else rule
+    def _fitted(self, rule: Rule, shared: Tensor | None, trajectories: Sequence[Frames]) -> tuple[Rule, Tensor]:
+        """To the training data if they are of one system, and then to these trajectories. With its clear modes."""
+        order, is_clear = rule.shape[-1] // rule.shape[-2], rule.new_zeros((), dtype=torch.bool)
+        grams = [] if shared is None else [torch.view_as_complex(shared)]
+        if usable := [each for each in trajectories if len(each) > order and not each.isnan().any()]:
+            grams.append(gram_of(usable, self.grid, order))
+        for gram in grams:
+            rule, is_shown = _refined(rule, gram)
+            is_clear = is_clear | is_shown
+        return rule, is_clear
 
     def rules(self, learnt: Complex[Tensor, "row mode channel 2*channel"], known: Sequence[Frames]) -> Rules:
         """The `known` trajectories refine the `learnt` rule, which is of order 2."""
         learnt = learnt.to(torch.cdouble)
-        rule = self._refined(learnt if self.frames == 2 else _at_rest(learnt), self.shared, known)
+        rule = _without_growth(*self._fitted(learnt if self.frames == 2 else _at_rest(learnt), self.shared, known))
         first = _at_rest(rule) if self.frames == 2 else rule
         if self.is_from_rest:
-            first = self._refined(first, self.shared_start, [each[:2] for each in known])
+            first, _ = self._fitted(first, self.shared_start, [each[:2] for each in known])
         return first, rule
 
     def rollout(
@@ -135,8 +152,9 @@ class LinearModes(Measured):
         recent, frames = grid.modes(history[:, -self.frames :].double()), []
         for _ in range(steps):
             matrices = rule if recent.shape[1] == self.frames else first
-            frames.append(grid.fields((matrices * recent.flatten(1, 2).mT[:, :, None]).sum(-1).mT))
-            recent = torch.cat([recent, grid.modes(frames[-1])[:, None]], 1)[:, -self.frames :]
+            moved = (matrices * recent.flatten(1, 2).mT[:, :, None]).sum(-1).mT
+            frames.append(grid.fields(moved))
+            recent = torch.cat([recent, moved[:, None]], 1)[:, -self.frames :]
         return torch.stack(frames, 1)
 
 
