@@ -107,11 +107,12 @@ class HeadTask(Task):
         is_anywhere = rng.random() >= self.settings.train.from_start
         start = int(rng.integers(max(1, dataset.frames[[row, *others]].min() - span + 1))) * is_anywhere
         view_seed = rng.integers(1 << 62)
+        view = self.symmetries.draw(np.random.default_rng(view_seed)) if self.symmetries else None
 
         def viewed(row: int, frames: int) -> Observation:
             parts = [lookup(row)[start : start + frames] for lookup in (dataset.read, dataset.given) if lookup]
             values, count = torch.from_numpy(np.concatenate(parts, 1, dtype=np.float32)), len(dataset.fields)
-            values = self.symmetries.draw(np.random.default_rng(view_seed))(values) if self.symmetries else values
+            values = view(values) if view else values
             return Observation(values[:, :count], given=values[:, count:] if dataset.given else None)
 
         observation = None if dataset.points else viewed(row, window)
