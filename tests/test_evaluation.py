@@ -34,7 +34,7 @@ class Growing:
     needs_examples: bool = False
     failures: dict = field(default_factory=dict)  # by seed: a Runaway, or a value for the last step
     asked: list = field(default_factory=list)
-    calibration, can_generate = Calibration(), False
+    calibration, can_generate, needs_parameters, can_infer = Calibration(), False, False, False
 
     def rollout(self, frame, steps):
         return np.multiply.outer(self.growth ** np.arange(1, steps + 1), frame)

@@ -42,6 +42,8 @@ MOST_FIELDS, FEWEST_POINTS, MOST_POINTS = 8, 4, {"cpu": 1 << 17, "cuda": 1 << 21
 NOTHING, LITTLE, MUCH = 0.05, 0.15, 0.5
 # The shares of `train.seconds` that it gets at those errors, and the shares after which its error is measured.
 SHARES, TRIALS = (0.85, 0.65, 0.15), (0.1, 0.3)
+# Without `train.seconds`, a training of some length ends early if its error is above this after that share of it.
+HOPELESS, STEPS_TRIAL, FEWEST_TO_CUT = 0.6, 0.21, 2000
 ANNEALING = 1.3  # a training that is cut short goes on to this multiple of its time, while its learning rate falls
 SHARDING_SHARE = 0.15  # of `train.seconds`, for the misses
 USUAL_SECONDS = 600  # the run that `operator.sharded_points` suits
@@ -140,6 +142,8 @@ class OperatorStage:
         training = Training("Operator", task, train, world, tracker, checkpoints, settings.seed)
         if self._shared_seconds:
             training.after_step = self._budgeting(training, self._shared_seconds, validation)
+        elif not train.seconds and train.steps >= FEWEST_TO_CUT:
+            training.after_step = self._giving_up(training, validation)
         weights = training.run()
         world.on_first_rank(lambda: self._publish(run, self._model(weights), validation))
 
@@ -154,6 +158,21 @@ class OperatorStage:
             error = self.world.on_first_rank(lambda: _relative_error(self._model(weights), self._own, validation))
             budget = max(seconds * np.interp(error, (NOTHING, LITTLE, MUCH), SHARES), ANNEALING * spent)
             training.settings = training.settings.model_copy(update={"seconds": min(budget, SHARES[0] * seconds)})
+
+        return after_step
+
+    def _giving_up(self, training: Training, validation: Dataset) -> Callable[[int, Engine], None]:
+        """Ends the training early if it still leaves much unexplained, since the backbone will then do the work."""
+
+        def after_step(step: int, engine: Engine) -> None:
+            if step != int(STEPS_TRIAL * training.settings.steps):
+                return
+            weights = engine.weights()
+            if (
+                self.world.on_first_rank(lambda: _relative_error(self._model(weights), self._own, validation))
+                > HOPELESS
+            ):
+                training.state.total = int(ANNEALING * step)
 
         return after_step
 
