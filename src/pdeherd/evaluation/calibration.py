@@ -36,6 +36,7 @@ LEAST_SURPRISE = 1.5  # a few validation cases may all be lucky
 FAMILIAR_SHARE = 0.9  # of the validation cases pass the self-test
 WEEDING_CASES = 4
 HOPELESS, BLEND_TIE = 3.0, 1.04  # times the least error of any blend
+CHEAP_POINTS = 1 << 19  # forecast in all by a deterministic model, whose few worst systems make most of its error
 ENOUGH_SYSTEMS = 8  # with fewer to validate on, a deterministic model's error is also measured on training systems
 GRADIENT_ROLLOUTS, GRADIENT_POINTS = 4, 2048  # enough to fit one number for each channel
 
@@ -209,6 +210,8 @@ def calibrate(model: Model, settings: Settings, sources: Sequence[SplitSource], 
         window = protocol.cases(dataset, min(model.window, data.window)).at_most(max(1, count // 2))
         whole = protocol.cases(dataset, max(model.window, LONGEST_ROLLOUT))
         count = max(min(count, 8), count * window.steps // (2 * whole.steps))
+        if not (model.is_stochastic or model.frame.axes):
+            count = max(count, min(own.trajectories // 2, CHEAP_POINTS // (whole.steps * int(np.prod(dataset.grid)))))
         each.append(Validation(model, window, whole.at_most(count), own.samples, world))
         if not model.is_stochastic and len(dataset.groups) < ENOUGH_SYSTEMS and splits.has_training:
             lenient = replace(protocol, settings=own.model_copy(update={"examples": None}))

@@ -56,7 +56,7 @@ def launched(engine: EngineName | None = None, whole_weights: bool = False) -> I
         if world.signalled:  # a signal to the whole process tree also ends the compiler's workers, which fail first
             raise Interrupted(f"Stopped by a signal ({type(error).__name__}).") from error
         is_from_gloo = isinstance(error, RuntimeError) and "gloo" in str(error).lower()
-        if world.size > 1 and (is_from_gloo or isinstance(error, dist.DistError)):
+        if world.size > 1 and (is_from_gloo or isinstance(error, torch.distributed.DistError)):
             raise PdeherdError(
                 f"Rank {world.rank} lost contact with another rank, which died or hangs. "
                 f"Run the same command to go on from the last checkpoint. ({str(error)[:200]})"

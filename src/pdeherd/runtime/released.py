@@ -45,7 +45,7 @@ def upgraded(path: Path, kind: str, version: int, content: Content) -> Content:
         return _tokenizer(content)
     if kind == "model" and version < 5:
         return (_model(content, path.parent) if version < 4 else content) | {"kind": _model_kind(content, path.parent)}
-    if kind == "shards" and "is_earlier" not in content:
+    if kind == "shards" and version < 2 and "is_earlier" not in content:
         return content | {"is_earlier": True, "settings": upgraded_settings(content["settings"])}
     return content
 

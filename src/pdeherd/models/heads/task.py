@@ -130,7 +130,8 @@ class HeadTask(Task):
         return own | {"examples": torch.stack([self._example(split, other)[during] for other in others])}
 
     def batch(self, split: Split, step: int, rows: range) -> Batch:
-        rows = range(rows.start * self.head.episodes_per_row, rows.stop * self.head.episodes_per_row)
+        episodes = self.head.episodes_per_row if split == "train" else 1  # a held-out one may cost a fit of its system
+        rows = range(rows.start * episodes, rows.stop * episodes)
         each = [self._row(split, np.random.default_rng([self.settings.seed, step, row])) for row in rows]
         batch = {name: torch.stack([torch.as_tensor(row[name]) for row in each]) for name in each[0]}
         if self.attachment and not self.splits[split].dataset.points:
