@@ -88,8 +88,10 @@ class OperatorStage:
         except Diverged:
             say("Operator: left out, because its training diverged. A lower operator.train.rate may let it learn.")
             return None
-        if error > MUCH and stepped_points(self.datasets["train"]) > self.sharded_points(folder):
-            say(f"Operator: left out, because it has {error:.2g} of a repeated frame's error, and the data are large.")
+        train, had_its_chance = self.datasets["train"], self._own.train.steps >= FEWEST_TO_CUT
+        is_hopeless = error > HOPELESS and had_its_chance and not train.parameters  # only the operator reads those
+        if is_hopeless or (error > MUCH and stepped_points(train) > self.sharded_points(folder)):
+            say(f"Operator: left out, because it has {error:.2g} of a repeated frame's error.")
             return None
         say(f"Operator: {error:.2g} of a repeated frame's error ({folder})")
         return folder
