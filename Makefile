@@ -5,8 +5,8 @@ BIN := .venv/bin
 export PDEHERD_REAL_DATA ?= $(abspath ../shared/real)
 # Together the two demos fit into six minutes on two cores.
 DEMO := size=cpu train.compile=false evaluation.sweep=false data.held_out_trajectories=2
-DEMO_1D := $(DEMO) train.seconds=100 data.environments=300 data.held_out_environments=48 evaluation.ensemble_trajectories=48
-DEMO_2D := $(DEMO) train.seconds=130 data.environments=32 data.trajectories=4 evaluation.ensemble_trajectories=12
+DEMO_1D := $(DEMO) train.seconds=85 data.environments=300 data.held_out_environments=48 evaluation.ensemble_trajectories=48
+DEMO_2D := $(DEMO) train.seconds=120 data.environments=32 data.trajectories=4 evaluation.ensemble_trajectories=12
 
 .PHONY: install demo test test-slow check-gpu lint installation-check
 

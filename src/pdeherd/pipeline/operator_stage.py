@@ -40,8 +40,9 @@ from pdeherd.training.tracking import Tracker, read_metrics
 MOST_FIELDS, FEWEST_POINTS, MOST_POINTS = 8, 4, {"cpu": 1 << 17, "cuda": 1 << 21}
 # An error here is the operator's over that of a repeated frame. At these it leaves next to nothing, little and much.
 NOTHING, LITTLE, MUCH = 0.05, 0.15, 0.5
-# The shares of `train.seconds` that it gets at those errors, and the shares after which its error is measured.
-SHARES, TRIALS = (0.85, 0.65, 0.15), (0.1, 0.3)
+# It is judged after the first share of `train.seconds`, and gets the second if its error is then no more than
+# PROMISING. Any earlier, a stiff system that it will learn looks like one that it cannot.
+SECONDS_TRIAL, LARGEST_SHARE, PROMISING = 0.3, 0.85, 0.35
 # Without `train.seconds`, a training of some length ends early if its error is above this after that share of it.
 HOPELESS, STEPS_TRIAL, FEWEST_TO_CUT = 0.6, 0.21, 2000
 ANNEALING = 1.3  # a training that is cut short goes on to this multiple of its time, while its learning rate falls
@@ -74,7 +75,7 @@ class OperatorStage:
         """What this operator and its misses take of `train.seconds`. One that was left out may have had its trial."""
         budget = self.settings.train.seconds or 0
         if folder is None:
-            return 0.0 if self._obstacle() else SHARES[-1] * budget
+            return 0.0 if self._obstacle() else ANNEALING * SECONDS_TRIAL * budget
         used = min(1.0, stepped_points(self.datasets["train"]) / self.sharded_points(folder))
         return seconds_of(folder) + SHARDING_SHARE * budget * used * self.backbone_share(folder)
 
@@ -114,7 +115,7 @@ class OperatorStage:
     @cached_property
     def _own(self) -> Settings:
         shared = self._shared_seconds
-        return self.settings.of_operator(SHARES[0] * shared if shared else self.settings.operator.train.seconds)
+        return self.settings.of_operator(LARGEST_SHARE * shared if shared else self.settings.operator.train.seconds)
 
     def _trained(self) -> Path:
         inputs = self.splits.training_key, learnt_by_run(self._own), self._shared_seconds
@@ -150,16 +151,17 @@ class OperatorStage:
         world.on_first_rank(lambda: self._publish(run, self._model(weights), validation))
 
     def _budgeting(self, training: Training, seconds: float, validation: Dataset) -> Callable[[int, Engine], None]:
-        """Gives the training more of the shared time the less it leaves unexplained."""
-        due = [share * seconds for share in TRIALS]
+        """Gives the training less of the shared time the more it leaves unexplained."""
+        is_judged = False
 
         def after_step(step: int, engine: Engine) -> None:
-            if not due or (spent := training.state.seconds) < due[0]:
+            nonlocal is_judged
+            if is_judged or (spent := training.state.seconds) < SECONDS_TRIAL * seconds:
                 return
-            due[:], weights = [later for later in due if later > spent], engine.weights()
+            is_judged, weights, most = True, engine.weights(), LARGEST_SHARE * seconds
             error = self.world.on_first_rank(lambda: _relative_error(self._model(weights), self._own, validation))
-            budget = max(seconds * np.interp(error, (NOTHING, LITTLE, MUCH), SHARES), ANNEALING * spent)
-            training.settings = training.settings.model_copy(update={"seconds": min(budget, SHARES[0] * seconds)})
+            budget = float(np.interp(error, (PROMISING, HOPELESS), (most, min(ANNEALING * spent, most))))
+            training.settings = training.settings.model_copy(update={"seconds": budget})
 
         return after_step
 
