@@ -150,6 +150,11 @@ class OperatorStage:
         weights = training.run()
         world.on_first_rank(lambda: self._publish(run, self._model(weights), validation))
 
+    def _error_so_far(self, engine: Engine, validation: Dataset) -> float:
+        """All ranks must ask together."""
+        weights = engine.weights()
+        return self.world.on_first_rank(lambda: _relative_error(self._model(weights), self._own, validation))
+
     def _budgeting(self, training: Training, seconds: float, validation: Dataset) -> Callable[[int, Engine], None]:
         """Gives the training less of the shared time the more it leaves unexplained."""
         is_judged = False
@@ -158,8 +163,7 @@ class OperatorStage:
             nonlocal is_judged
             if is_judged or (spent := training.state.seconds) < SECONDS_TRIAL * seconds:
                 return
-            is_judged, weights, most = True, engine.weights(), LARGEST_SHARE * seconds
-            error = self.world.on_first_rank(lambda: _relative_error(self._model(weights), self._own, validation))
+            is_judged, error, most = True, self._error_so_far(engine, validation), LARGEST_SHARE * seconds
             budget = float(np.interp(error, (PROMISING, HOPELESS), (most, min(ANNEALING * spent, most))))
             training.settings = training.settings.model_copy(update={"seconds": budget})
 
@@ -169,13 +173,7 @@ class OperatorStage:
         """Ends the training early if it still leaves much unexplained, since the backbone will then do the work."""
 
         def after_step(step: int, engine: Engine) -> None:
-            if step != int(STEPS_TRIAL * training.settings.steps):
-                return
-            weights = engine.weights()
-            if (
-                self.world.on_first_rank(lambda: _relative_error(self._model(weights), self._own, validation))
-                > HOPELESS
-            ):
+            if step == int(STEPS_TRIAL * training.settings.steps) and self._error_so_far(engine, validation) > HOPELESS:
                 training.state.total = int(ANNEALING * step)
 
         return after_step

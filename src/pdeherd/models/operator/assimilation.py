@@ -68,7 +68,7 @@ def assimilated(
     stated = _stated_noise(noise, model.frame.fields).to(scale) / of_user
     first = stated.fmax(FIRST_NOISE * scale).view_as(head.operator.extent)
     code = net.codes(shown, told)
-    is_unknown = not shown and told is None and net.has_many_systems
+    is_unknown = not shown and told is None and head.has_many_systems
     window = Window(head, measured, is_masked, first, shown, code, _directions(net) if is_unknown else code[:0])
     window = replace(window, given=None if seen.given is None else seen.given.to(measured.device))
     central, drawn, misses = analysis(window, stated.nan_to_num().view_as(first), samples, seed)

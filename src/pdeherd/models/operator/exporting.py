@@ -54,7 +54,7 @@ def exported(
     if not fed:
         system = head.system_of(net.codes(shown, told), shown, frames - 1, steps)
         system = head.with_substeps(system, shown[0].during(slice(1))) if shown else replace(system, finer=1)
-    if not shown and told is None and net.has_many_systems:
+    if not shown and told is None and head.has_many_systems:
         warnings.warn(UNKNOWN_SYSTEM, stacklevel=2)
     inputs = {
         "parameters": {name: torch.full((TRACED_ROWS,), high) for name, high in fed.items()},

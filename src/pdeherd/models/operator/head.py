@@ -128,6 +128,10 @@ class OperatorHead(Head):
         """With their mean, without which a linear system would not be linear."""
         return self.grid.cropped(frames).to(self._scale) / self._scale
 
+    @property
+    def has_many_systems(self) -> bool:
+        return int(self.systems) > 1 and self.linear.shared is None
+
     def training_codes(self) -> Codes:
         free = self.codes[: int(self.systems)]
         if not self.of_parameters:

@@ -136,7 +136,7 @@ class OperatorModel(HeadModel):
         """If nothing shows the system: how far some training systems' forecasts lie from that of their mean code."""
         head, known = self.head, self.head.training_codes()
         is_shown = problem.examples or problem.history.parameters or len(problem.history.values) > 1
-        if is_shown or len(known) == 1 or head.linear.shared is not None:
+        if is_shown or not head.has_many_systems:
             return None
         codes = torch.cat([known.mean(0, keepdim=True), known[:: math.ceil(len(known) / SPREAD_SYSTEMS)]])
         history = observed(problem.history, self.frame.units, False)

@@ -67,7 +67,7 @@ class Surrogate(nn.Module):
         shown, first = self.read_examples(examples), history.shape[1] - 1
         told = self.told(parameters, len(history), is_required=not (shown or first))
         given = self._given(history, steps, static, forcing)
-        is_unknown = not shown and told is None and self.has_many_systems
+        is_unknown = not shown and told is None and self.head.has_many_systems
         if is_unknown and first:
             owns = [None] * len(history) if given is None else given.split(1)
             return torch.cat(
@@ -91,10 +91,6 @@ class Surrogate(nn.Module):
             if each.excess(by_name[each.name].double().numpy(force=True)):
                 warnings.warn(OUTSIDE.format(each), stacklevel=5)
         return stacked(known, by_name, history, steps)
-
-    @property
-    def has_many_systems(self) -> bool:
-        return int(self.head.systems) > 1 and self.head.linear.shared is None
 
     def _checked(self, history: Any) -> Histories:
         history, frame = torch.as_tensor(history), self.model.frame
